@@ -1,0 +1,1 @@
+"""From features to predictions and scores. Everything here takes plain arrays."""

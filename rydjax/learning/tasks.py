@@ -1,0 +1,52 @@
+"""Benchmark tasks."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from rydjax import _checks
+from rydjax._checks import Numeric
+
+
+def narma(inputs: Numeric, order: int = 2) -> Float[Array, " steps"]:
+    """NARMA targets for inputs in [−1, 1]. Entry m is y[m+1], which depends on inputs up to m.
+
+    The inputs are mapped to the task's own range, so the same series can drive the reservoir.
+
+    - Order 2, with u in [0, 0.2]: y[m+1] = 0.4 y[m] + 0.4 y[m] y[m−1] + 0.6 u[m]³ + 0.1.
+    - Order n > 2, with u in [0, 0.5]: y[m+1] = 0.3 y[m] + 0.05 y[m] Σ_{k<n} y[m−k]
+      + 1.5 u[m−n+1] u[m] + 0.1. Above order 10 this diverges, so it is passed through tanh.
+
+    >>> print(rj.tasks.narma([-1.0, -1.0]))
+    [0.1  0.14]
+    """
+    inputs = _checks.vector(inputs, "inputs")
+    inputs = _checks.require(inputs, lambda x: abs(x) <= 1, "inputs", "between -1 and 1")
+    targets = _narma(inputs, _checks.count(order, "order", least=2))
+    stays_bounded = "a series on which NARMA stays bounded (draw another); its targets diverge"
+    return _checks.require(targets, lambda y: y < 10, "inputs", stays_bounded)
+
+
+@partial(jax.jit, static_argnames="order")
+def _narma(inputs: Array, order: int) -> Array:
+    u = (inputs + 1) * (0.1 if order == 2 else 0.25)
+    forcing = 0.6 * u**3 if order == 2 else 1.5 * u * jnp.pad(u, (order - 1, 0))[: len(u)]
+
+    def step(past: Array, force: Array) -> tuple[Array, Array]:
+        feedback = 0.4 + 0.4 * past[1] if order == 2 else 0.3 + 0.05 * past.sum()
+        y = feedback * past[0] + force + 0.1
+        y = jnp.tanh(y) if order > 10 else y
+        return jnp.append(y, past[:-1]), y
+
+    return lax.scan(step, jnp.zeros(order), forcing)[1]
+
+
+def iris() -> tuple[Float[Array, "150 4"], Int[Array, " 150"]]:
+    """Fisher's Iris measurements in centimetres, and the species as 0, 1 or 2, sorted by species."""
+    from sklearn.datasets import load_iris  # slow to import
+
+    measurements, species = load_iris(return_X_y=True)
+    return jnp.asarray(measurements), jnp.asarray(species)

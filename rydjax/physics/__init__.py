@@ -1,0 +1,1 @@
+"""What is simulated: lattices, noise, the Rydberg array, states and Pauli strings."""

@@ -1,0 +1,146 @@
+"""Pauli strings, and their expectation values without operator matrices."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import combinations, product
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from rydjax import _checks
+
+Entries = Callable[[Int[Array, " basis"], Int[Array, " basis"]], Float[Array, " basis"]]
+"""Looks up Re ρ + Im ρ at given rows and columns. That real matrix determines ρ."""
+
+_LOOKUPS_AT_ONCE = 2**20
+
+
+def paulis(
+    atoms: int, axes: str = "XZ", max_weight: int = 2, *, sites: Iterable[int] | None = None
+) -> list[str]:
+    """Every Pauli string with at most `max_weight` letters from `axes`.
+
+    They are ordered by weight, then by sites, then by letters. `sites` restricts them to some
+    of the atoms.
+
+    >>> rj.paulis(2)
+    ['X0', 'Z0', 'X1', 'Z1', 'X0 X1', 'X0 Z1', 'Z0 X1', 'Z0 Z1']
+    >>> len(rj.paulis(10, axes="XZ", max_weight=2))
+    200
+    """
+    atoms = _checks.count(atoms, "atoms")
+    chosen = range(atoms) if sites is None else sorted(_checks.sites(sites, "sites", atoms))
+    axes = as_axes(axes)
+    return [
+        " ".join(f"{letter}{site}" for letter, site in zip(letters, support, strict=True))
+        for weight in range(1, min(_checks.count(max_weight, "max_weight"), atoms) + 1)
+        for support in combinations(chosen, weight)
+        for letters in product(axes, repeat=weight)
+    ]
+
+
+def as_axes(axes: str) -> str:
+    if not isinstance(axes, str) or not axes or len(set(axes) & set("XYZ")) != len(axes):
+        raise ValueError(f"`axes` must be distinct letters from 'XYZ', got {axes!r}.")
+    return axes
+
+
+def as_strings(observables: str | Iterable[str], atoms: int) -> tuple[str, ...]:
+    """Check Pauli strings, and spell each with one letter per atom."""
+    if isinstance(observables, str) or not isinstance(observables, Iterable):
+        observables = [observables]
+    strings = []
+    for string in observables:
+        if not isinstance(string, str):
+            raise ValueError(
+                f"`observables` must be Pauli strings like 'X0 Z3' or 'XIIZ', got {string!r:.80}."
+            )
+        strings.append(_spell_out(str(string), atoms))
+    if not strings:
+        raise ValueError("`observables` must hold at least one Pauli string, got none.")
+    return tuple(strings)
+
+
+@lru_cache(maxsize=2**14)
+def _spell_out(string: str, atoms: int) -> str:
+    if re.fullmatch(r"[IXYZ]+", string):
+        if len(string) != atoms:
+            raise ValueError(
+                f"`observables`: {string!r} must have one letter for each of the {atoms} atoms, "
+                f"got {len(string)}."
+            )
+        return string
+    if not re.fullmatch(r"(\s*[IXYZ]\d+)+\s*", string):
+        raise ValueError(f"`observables` must be spelt like 'X0 Z3' or 'XIIZ', got {string!r}.")
+    letters, sites = zip(*re.findall(r"([IXYZ])(\d+)", string), strict=True)
+    sites = _checks.sites(map(int, sites), f"observables: {string}", atoms)
+    letter_at = dict(zip(sites, letters, strict=True))
+    return "".join(letter_at.get(site, "I") for site in range(atoms))
+
+
+def state_entries(state: Array) -> Entries:
+    """The lookup for a ket or a density matrix."""
+
+    def entries(rows: Array, columns: Array) -> Array:
+        if state.ndim == 1:
+            values = state[rows] * state[columns].conj()
+        else:
+            values = state[rows, columns]
+        return values.real + values.imag
+
+    return entries
+
+
+def expectations(strings: tuple[str, ...], entries: Entries) -> Float[Array, " strings"]:
+    """⟨P⟩ in double precision for strings with one letter per atom.
+
+    A string that flips the bits f and signs the bits s has ⟨P⟩ = ± Σₐ (−1)^(a·s) M[a, a ⊕ f], with
+    M = Re ρ + Im ρ. Strings with the same f share that line of M.
+    """
+    atoms = len(strings[0])
+    high, low = 2 ** (atoms // 2), 2 ** (atoms - atoms // 2)
+
+    def signs(masks: Array, size: int) -> Array:
+        parity = lax.population_count(masks[:, None] & jnp.arange(size)[None]) & 1
+        return (1 - 2 * parity).astype(float)
+
+    def sum_line(masks: tuple[Array, Array]) -> Array:
+        flips, signed = masks
+        rows = jnp.arange(2**atoms)
+        line = entries(rows, rows ^ flips).astype(float).reshape(high, low)
+        return jnp.sum(signs(signed // low, high) @ line * signs(signed % low, low), axis=1)
+
+    groups, order = _group_by_flips(strings)
+    at_once = max(_LOOKUPS_AT_ONCE >> atoms, 1)
+    sums = [lax.map(sum_line, group, batch_size=at_once).ravel() for group in groups]
+    factors = np.array([(1.0, -1.0, -1.0, 1.0)[string.count("Y") % 4] for string in strings])
+    return factors * jnp.concatenate(sums)[order]
+
+
+def _group_by_flips(
+    strings: tuple[str, ...],
+) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
+    """Rectangular groups of (flip masks, their sign masks), and each string's place in them."""
+
+    def mask(string: str, letters: str) -> int:
+        return int("".join("01"[letter in letters] for letter in string), 2)
+
+    sharing: dict[int, list[int]] = defaultdict(list)
+    for index, string in enumerate(strings):
+        sharing[mask(string, "XY")].append(index)
+    by_size: dict[int, list[int]] = defaultdict(list)
+    for flips, members in sharing.items():
+        by_size[len(members).bit_length()].append(flips)
+
+    signed = np.array([mask(string, "YZ") for string in strings])
+    groups, slots = [], []
+    for flips in by_size.values():
+        width = max(len(sharing[flip]) for flip in flips)
+        members = np.array([np.resize(sharing[flip], width) for flip in flips])
+        groups.append((np.array(flips), signed[members]))
+        slots.append(members.ravel())
+    return groups, np.unique(np.concatenate(slots), return_index=True)[1]

@@ -1,0 +1,131 @@
+"""The Rydberg atom array."""
+
+from collections.abc import Iterable
+from itertools import combinations
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from rydjax import _checks
+from rydjax._checks import Numeric
+from rydjax.physics.lattices import as_positions
+from rydjax.physics.noise import Jump
+
+
+class RydbergArray(eqx.Module):
+    """Driven two-level atoms with van der Waals interactions and one-atom noise.
+
+    H = Σ Δᵢ nᵢ + Σ (Ωᵢ/2)(cos φᵢ Xᵢ + sin φᵢ Yᵢ) + Σ_{i<j} C₆ nᵢnⱼ / Rᵢⱼ⁶, with ħ = 1.
+    The detuning has a plus sign; Pulser, Bloqade and Braket use minus.
+
+    Args:
+        positions: Shape (atoms,) or (atoms, 1 to 3).
+        rabi: Ω, one value or one per atom.
+        detuning: Δ, one value or one per atom.
+        phase: φ in radians, one value or one per atom.
+        c6: C₆. With Ω = C₆ = 1, lengths are in blockade radii.
+        jumps: Noise channels; see `rj.noise` for presets.
+
+    >>> atoms = rj.RydbergArray(rj.lattices.chain(3), detuning=-0.5, jumps=[rj.noise.decay(0.1)])
+    >>> atoms.replace(detuning=[0, 1, 2]).detuning.tolist()
+    [0.0, 1.0, 2.0]
+    """
+
+    positions: Float[Array, "atoms dimensions"]
+    rabi: Float[Array, "*atoms"]
+    detuning: Float[Array, "*atoms"]
+    phase: Float[Array, "*atoms"]
+    c6: Float[Array, ""]
+    jumps: tuple[Jump, ...]
+
+    def __init__(
+        self,
+        positions: Numeric,
+        rabi: Numeric = 1.0,
+        detuning: Numeric = 0.0,
+        phase: Numeric = 0.0,
+        c6: Numeric = 1.0,
+        jumps: Jump | Iterable[Jump] = (),
+    ) -> None:
+        self.positions = as_positions(positions)
+        self.rabi = _checks.scalar_or_vector(rabi, "rabi")
+        self.detuning = _checks.scalar_or_vector(detuning, "detuning")
+        self.phase = _checks.scalar_or_vector(phase, "phase")
+        self.c6 = _checks.scalar(c6, "c6")
+        self.jumps = tuple(jumps) if isinstance(jumps, Iterable) else (jumps,)
+
+    def __check_init__(self) -> None:
+        for jump in self.jumps:
+            _checks.instance(jump, Jump, "jumps[i]")
+        per_atom = [(name, getattr(self, name)) for name in ("rabi", "detuning", "phase")]
+        for name, value in [*per_atom, *(("rate", jump.rate) for jump in self.jumps)]:
+            if value.shape not in [(), (self.n_atoms,)]:
+                raise ValueError(
+                    f"`{name}` must be one number or one for each of the {self.n_atoms} atoms, "
+                    f"got shape {value.shape}."
+                )
+        if not _checks.is_traced(self):  # traced values are checked where they are used
+            self.checked()
+
+    def replace(self, **changes: Any) -> "RydbergArray":
+        """A copy with the named arguments changed."""
+        return _checks.replaced(self, changes)
+
+    def checked(self) -> "RydbergArray":
+        """This array, or stack of arrays, once its values have passed their checks."""
+        fields = [
+            _distinct(_checks.finite(self.positions, "positions")),
+            *(_checks.finite(getattr(self, n), n) for n in ("rabi", "detuning", "phase", "c6")),
+            *(jump.checked() for jump in self.jumps),
+        ]
+        return jax.tree.unflatten(jax.tree.structure(self), jax.tree.leaves(fields))
+
+    @property
+    def n_atoms(self) -> int:
+        return self.positions.shape[-2]
+
+    def interactions(self) -> Float[Array, "atoms atoms"]:
+        """Vᵢⱼ = C₆ / Rᵢⱼ⁶, with zeros on the diagonal."""
+        same = np.eye(self.n_atoms)
+        squared = jnp.sum((self.positions[:, None] - self.positions[None]) ** 2, axis=-1)
+        return self.c6 * (1 - same) / (squared + same) ** 3
+
+    def energies(self) -> Float[Array, " basis"]:
+        """The Hamiltonian's diagonal: the detunings and interactions of each basis state."""
+        couplings = self.interactions()
+        # Two halves keep the tables of occupations at the square root of the basis size.
+        split = self.n_atoms // 2
+        high, low = occupations(split), occupations(self.n_atoms - split)
+        quadratic = couplings / 2 + jnp.diag(jnp.broadcast_to(self.detuning, self.n_atoms))
+        within_high = jnp.sum(high @ quadratic[:split, :split] * high, axis=1)
+        within_low = jnp.sum(low @ quadratic[split:, split:] * low, axis=1)
+        between = high @ couplings[:split, split:] @ low.T
+        return (within_high[:, None] + between + within_low[None]).ravel()
+
+
+def occupations(atoms: int) -> Float[np.ndarray, "basis atoms"]:
+    """nᵢ of every basis state. Atom 0 is the most significant bit."""
+    return (np.arange(2**atoms)[:, None] >> np.arange(atoms)[::-1] & 1).astype(float)
+
+
+def atom_pairs(atoms: int) -> list[tuple[int, int]]:
+    """Every pair i < j, in the order of `np.triu_indices`."""
+    return list(combinations(range(atoms), 2))
+
+
+def _distinct(positions: Array) -> Array:
+    first, second = np.triu_indices(positions.shape[-2], 1)
+    points = positions if _checks.is_traced(positions) else np.asarray(positions)
+    coincide = (points[..., first, :] == points[..., second, :]).all(axis=-1)
+    if _checks.is_traced(positions):
+        return eqx.error_if(positions, coincide.any(), "`positions` must not coincide.")
+    if coincide.any():
+        pair = np.nonzero(coincide)[-1][0]
+        raise ValueError(
+            f"`positions` must not coincide, but atoms {first[pair]} and {second[pair]} do."
+        )
+    return positions

@@ -1,0 +1,114 @@
+"""Kets and density matrices, as plain complex arrays."""
+
+from functools import reduce
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Complex, PRNGKeyArray
+
+from rydjax import _checks
+from rydjax._checks import Numeric
+from rydjax._memory import require_memory
+
+_HALF = np.sqrt(0.5)
+_ONE_ATOM = {
+    "g": (1, 0),
+    "0": (1, 0),
+    "r": (0, 1),
+    "1": (0, 1),
+    "+": (_HALF, _HALF),
+    "-": (_HALF, -_HALF),
+    "i": (_HALF, 1j * _HALF),
+    "j": (_HALF, -1j * _HALF),
+}
+_ROUNDING = 5e-6  # lets states that were rounded to single precision through
+_NEGATIVITY = 1e-3  # solvers return eigenvalues as negative as their error
+
+
+def product(letters: str) -> Complex[Array, " basis"]:
+    """A product ket with one letter per atom, atom 0 first.
+
+    `g` or `0` and `r` or `1` are the levels; `+` and `-` have X = ±1; `i` and `j` have Y = ±1.
+
+    >>> rj.states.product("gr").real.tolist()
+    [0.0, 1.0, 0.0, 0.0]
+    """
+    if not isinstance(letters, str) or not letters or set(letters) - _ONE_ATOM.keys():
+        raise ValueError(f"`letters` must be a string of {''.join(_ONE_ATOM)!r}, got {letters!r}.")
+    _require_room(len(letters))
+    return jnp.asarray(reduce(np.kron, [np.array(_ONE_ATOM[x], dtype=complex) for x in letters]))
+
+
+def ground(atoms: int) -> Complex[Array, " basis"]:
+    """The ket with every atom in g."""
+    return product("g" * _checks.count(atoms, "atoms"))
+
+
+def random_ket(key: PRNGKeyArray, atoms: int) -> Complex[Array, " basis"]:
+    """A Haar-random ket."""
+    _require_room(_checks.count(atoms, "atoms"))
+    ket = jax.random.normal(_checks.random_key(key), (2**atoms,), complex)
+    return ket / jnp.linalg.norm(ket)
+
+
+def density_matrix(state: Numeric) -> Complex[Array, "basis basis"]:
+    """|ψ⟩⟨ψ| of a ket. A density matrix is returned as it is."""
+    state = as_state(state)
+    if state.ndim == 2:
+        return state
+    _require_room(2 * count_atoms(state))
+    return jnp.outer(state, state.conj())
+
+
+def count_atoms(state: Array) -> int:
+    return state.shape[-1].bit_length() - 1
+
+
+def as_state(state: Numeric, atoms: int | None = None, *, positive: bool = False) -> Array:
+    """Convert to a ket or a density matrix, and check it. A column counts as a ket.
+
+    `positive` also checks a density matrix's eigenvalues, at the cost of a factorisation.
+    """
+    state = _checks.as_array(state, "state", complex)
+    if state.ndim == 2 and state.shape[1] == 1:
+        state = state[:, 0]
+    size = 2 ** (atoms or max(count_atoms(state), 1)) if state.ndim else 2
+    if state.shape not in [(size,), (size, size)]:
+        expected = f"({size},) or ({size}, {size}) for {atoms} atoms" if atoms else "(2^N,) or (2^N, 2^N)"
+        raise ValueError(f"`state` must have shape {expected}, got shape {state.shape}.")
+
+    weight, asymmetry, negative = _defects(jax.lax.stop_gradient(state), positive)
+    for defect, expected in [
+        (weight - 1, "finite and normalised (norm or trace 1)"),
+        (asymmetry, "Hermitian"),
+        (negative, "positive semi-definite"),
+    ]:
+        message = f"`state` must be {expected}"
+        if _checks.is_traced(defect):
+            state = eqx.error_if(state, ~(abs(defect) <= _ROUNDING), message + ".")
+        elif not abs(float(defect)) <= _ROUNDING:
+            found = "a negative eigenvalue" if defect is negative else f"one off by {defect:.3g}"
+            raise ValueError(f"{message}, got {found}.")
+    return state
+
+
+@eqx.filter_jit
+def _defects(state: Array, positive: bool) -> tuple[Array, Array, Array]:
+    """The total probability, the largest asymmetry, and 1 if an eigenvalue is negative."""
+    zero = jnp.zeros(())
+    if state.ndim == 1:
+        return jnp.sum(state.real**2 + state.imag**2), zero, zero
+    asymmetry = abs(state.real - state.real.T) + abs(state.imag + state.imag.T)
+    diagonal = jnp.diagonal(state).real
+    if positive:  # the Cholesky factor of an indefinite matrix is NaN
+        factor = jnp.linalg.cholesky(state + _NEGATIVITY * jnp.eye(len(state), dtype=complex))
+        negative = jnp.isnan(factor[-1, -1])
+    else:
+        negative = diagonal.min() < -_NEGATIVITY
+    return diagonal.sum(), jnp.where(jnp.isnan(asymmetry), jnp.inf, asymmetry).max(), negative
+
+
+def _require_room(bits: int) -> None:
+    require_memory(2 * 16 * 2**bits, "This state", "Use fewer atoms.")

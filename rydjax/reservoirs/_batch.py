@@ -1,0 +1,133 @@
+"""Turn a reservoir and its inputs into a stack of encoded systems, ready to evolve."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from rydjax import _checks
+from rydjax._checks import Numeric
+from rydjax.physics import pauli
+from rydjax.physics.rydberg import RydbergArray
+from rydjax.physics.states import as_state
+from rydjax.reservoirs._reservoir import Reservoir
+from rydjax.solvers import Solver
+from rydjax.solvers._evolve import check_times
+from rydjax.solvers._interface import Layout
+
+
+class Evolution(eqx.Module):
+    """What every sample of a batch shares."""
+
+    solver: Solver
+    layout: Layout
+    times: Float[Array, " times"]
+    observables: tuple[str, ...] = eqx.field(static=True)
+
+    def run(self, packed: Array, sample: "Sample") -> tuple[Array, Array, Array]:
+        """Evolve under one sample. Returns the last state, the features and a status."""
+
+        def read(packed: Array) -> Array:
+            return pauli.expectations(self.observables, self.layout.entries(packed))
+
+        packed, features, status = self.solver.advance(
+            self.layout, sample.system, self.times, packed, read, sample.plan
+        )
+        return packed, features.ravel(), status
+
+    def unless_failed(self, result: PyTree, status: Array) -> PyTree:
+        return self.solver.unless_failed(result, status, self.layout.atoms)
+
+
+class Sample(NamedTuple):
+    system: RydbergArray
+    plan: PyTree
+
+
+class Batch(NamedTuple):
+    evolution: Evolution
+    samples: Sample
+    """Leading axes (realisations, inputs)."""
+    states: Array | None
+    """Leading axis: realisations."""
+
+
+def prepare(
+    reservoir: Reservoir,
+    inputs: Numeric,
+    state: Numeric | None,
+    positions: Numeric | None,
+    carried: bool,
+) -> Batch:
+    """Check the arguments, encode every input, and let the solver plan its steps."""
+    _checks.instance(reservoir, Reservoir, "reservoir")
+    solver, times = reservoir.solver, check_times(reservoir.times).ravel()
+    inputs = _checks.table(inputs, "inputs")
+    stack = _as_stack(positions, reservoir.system)
+    states = _as_states(state, reservoir.system.n_atoms, None if positions is None else len(stack))
+
+    bases, systems, only_detuning = _encode(reservoir, stack, inputs)
+    systems = systems.checked()
+    layout = solver.layout(systems, mixed=states is not None and states.ndim == 3)
+    features = 8 * len(inputs) * reservoir.n_features
+    layout.require_room(len(times), len(stack) * (features + carried * layout.unpacked_bytes()))
+
+    plans = None
+    if only_detuning:
+        plans = solver.plan(layout, bases, systems.detuning, times, states, carried)
+    evolution = Evolution(solver, layout, times, reservoir.observables)
+    return Batch(evolution, Sample(systems, plans), states)
+
+
+def _encode(
+    reservoir: Reservoir, stack: Array, inputs: Array
+) -> tuple[RydbergArray, RydbergArray, bool]:
+    """Each realisation's system, its encoded systems, and whether they differ only in detuning."""
+    only_detuning = True
+
+    def encode(base: RydbergArray, x: Array) -> RydbergArray:
+        nonlocal only_detuning
+        system = reservoir.encoding(base, x)
+        _checks.instance(system, RydbergArray, "encoding(system, x)")
+        if system.n_atoms != base.n_atoms:
+            raise ValueError(f"`encoding` must keep the {base.n_atoms} atoms, got {system.n_atoms}.")
+        before, after = (
+            [id(leaf) for leaf in jax.tree.leaves(eqx.tree_at(lambda s: s.detuning, s, None))]
+            for s in (base, system)
+        )
+        only_detuning = before == after
+        return system
+
+    def realise(positions: Array) -> tuple[RydbergArray, RydbergArray]:
+        base = reservoir.system.replace(positions=positions)
+        return base, jax.vmap(lambda x: encode(base, x))(inputs)
+
+    return *jax.vmap(realise)(stack), only_detuning
+
+
+def _as_stack(positions: Numeric | None, system: RydbergArray) -> Array:
+    if positions is None:
+        return system.positions[None]
+    stack = _checks.as_array(positions, "positions")
+    if stack.ndim != 3 or stack.shape[1] != system.n_atoms or not stack.size:
+        raise ValueError(
+            f"`positions` must have shape (realisations, {system.n_atoms}, 1 to 3), "
+            f"got shape {stack.shape}."
+        )
+    return stack
+
+
+def _as_states(state: Numeric | None, atoms: int, realisations: int | None) -> Array | None:
+    if state is None:
+        return None
+    if realisations is None:
+        return as_state(state, atoms, positive=True)[None]
+    stack = _checks.as_array(state, "state", complex)
+    if stack.ndim < 2 or len(stack) != realisations:
+        raise ValueError(
+            f"With `positions`, `state` must stack one state for each of the {realisations} "
+            f"realisations, got shape {stack.shape}."
+        )
+    return jnp.stack([as_state(one, atoms, positive=True) for one in stack])

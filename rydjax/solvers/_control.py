@@ -1,0 +1,160 @@
+"""Find the step counts that meet a tolerance, by comparing runs with different counts."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from rydjax.physics.rydberg import RydbergArray, atom_pairs
+from rydjax.solvers import _generators
+from rydjax.solvers._layouts import CHECKPOINTS, RealLayout
+from rydjax.solvers._stepping import Steps, propagate
+
+_AIM = 0.5  # of the tolerance; the rest covers the estimate's own error
+_LEAST_RATIO = 1.25  # between the step counts of two runs that are compared
+_TRUSTED_RATIO = 1.5  # beyond it, the error is not assumed to keep falling at fourth order
+_ROUNDING_PER_STEP = 4.0  # in units of the precision's epsilon
+
+_ROUNDING, _FAST_DRIVE, _FAST_NOISE, _FIRST_PAIR = 1, 2, 3, 4
+
+
+class Limits(NamedTuple):
+    tolerance: float
+    max_steps: int
+
+
+class Search(NamedTuple):
+    """The outcome of `search`, at the checkpoints."""
+
+    states: Array
+    counts: Int[Array, " checkpoints"]
+    """The counts that gave `states`."""
+    gap: Float[Array, ""]
+    """Their estimated error."""
+    coarser: Int[Array, " checkpoints"]
+    """The counts of the run that they were compared with."""
+    status: Int[Array, ""]
+
+
+def checkpoints(times: int) -> np.ndarray:
+    """Which output times the error is estimated at: the first, the last and some between."""
+    return np.linspace(0, times - 1, min(times, CHECKPOINTS)).round().astype(int)
+
+
+def search(
+    layout: RealLayout,
+    system: RydbergArray,
+    times: Float[Array, " times"],
+    packed: Array,
+    thorough: Bool[Array, ""],
+    limits: Limits,
+) -> Search:
+    """Run with more and more steps until the last two runs show that the finer is good enough."""
+    times = times[checkpoints(len(times))]
+    aim = _AIM * limits.tolerance
+    rate, culprit = _first_rate(layout, system, times[-1], thorough, limits.tolerance)
+    reachable = aim / (_ROUNDING_PER_STEP * float(jnp.finfo(layout.dtype).eps))
+
+    def status_of(counts: Array) -> Array:
+        total = counts.sum()
+        return jnp.select([total > limits.max_steps, total > reachable], [culprit, _ROUNDING], 0)
+
+    def whole(counts: Array) -> Array:
+        return jnp.ceil(jnp.nan_to_num(counts, nan=1e15).clip(1, 1e15)).astype(int)
+
+    def attempt(carry: tuple[Search, Array]) -> tuple[Search, Array]:
+        last, counts = carry
+        # Under vmap this runs for finished samples too, which must not hold up the others.
+        steps = Steps(jnp.where(unfinished(carry), counts, 1), thorough)
+        states = propagate(layout, system, times, packed, steps, lambda state: state)[1]
+        difference = lax.map(lambda pair: layout.distance(*pair), (states, last.states))
+        difference = jnp.nan_to_num(difference, nan=1e9, posinf=1e9).max()
+
+        first = last.counts[0] == 0
+        ratio = jnp.min(counts.astype(float) / last.counts.clip(1).astype(float))
+        gap = jnp.where(first, jnp.inf, difference / (ratio.clip(max=_TRUSTED_RATIO) ** 4 - 1))
+        shortfall = (difference / (ratio**4 - 1) / aim) ** 0.25 * 1.05
+        # After a long jump a further run is needed anyway, so stop one run short.
+        growth = jnp.where(shortfall > _TRUSTED_RATIO, shortfall / _LEAST_RATIO, shortfall)
+        growth = jnp.where(first, _LEAST_RATIO, growth.clip(_LEAST_RATIO, 4))
+        following = whole(counts.astype(float) * growth)
+        status = jnp.where(gap <= aim, 0, status_of(following))
+        return Search(states, counts, gap, last.counts, status), following
+
+    def unfinished(carry: tuple[Search, Array]) -> Array:
+        return (carry[0].gap > aim) & (carry[0].status == 0)
+
+    counts = whole(rate * jnp.diff(times, prepend=0.0))
+    nothing, blank = jnp.zeros_like(counts), jnp.zeros((len(times), packed.size), packed.dtype)
+    status = status_of(whole(_LEAST_RATIO * counts.astype(float)))
+    start = Search(blank, nothing, jnp.array(np.inf), nothing, status)
+    return lax.while_loop(unfinished, attempt, (start, counts))[0]
+
+
+def fewest_counts(found: Search, times: Float[Array, " times"], aim: Array | float) -> Array:
+    """Counts for every output time whose error is `aim`, interpolated between the two runs."""
+    scale = jnp.minimum((found.gap / aim) ** 0.25, 1.0)
+    counts = jnp.maximum(jnp.ceil(scale * found.counts.astype(float)), found.coarser.astype(float))
+    chosen = checkpoints(len(times))
+    covering = np.searchsorted(chosen, np.arange(len(times)))
+    lengths = jnp.diff(times[chosen], prepend=0.0)[covering]
+    shares = jnp.diff(times, prepend=0.0) / jnp.where(lengths > 0, lengths, 1.0)
+    counts = jnp.ceil(counts[covering] * shares - 1e-9).clip(1).astype(int)
+    return jnp.where(found.status == 0, counts, 1)
+
+
+def needs_thorough(
+    layout: RealLayout, system: RydbergArray, duration: Array, tolerance: float
+) -> Bool[Array, ""]:
+    """Whether the light composition's second-order terms would take much of the tolerance."""
+    if not layout.has_remainder:
+        return jnp.array(False)
+    strength = jnp.max(abs(_generators.generators(system, mixed=True).remainder))
+    rate = _first_rate(layout, system, duration, jnp.array(False), tolerance)[0]
+    return strength**2 * duration > 10 * tolerance * rate
+
+
+def _first_rate(
+    layout: RealLayout, system: RydbergArray, duration: Array, thorough: Array, tolerance: float
+) -> tuple[Float[Array, ""], Int[Array, ""]]:
+    """Steps per unit time for the first run, and the status that blames the fastest process.
+
+    The weights are fitted so that the second run usually suffices. They also keep the first run
+    from stepping over any frequency, which could make two wrong runs agree.
+    """
+    couplings = system.interactions()
+    detuning = jnp.broadcast_to(system.detuning, layout.atoms)
+    beside_neighbour = jnp.max(abs(detuning[:, None] + couplings))
+    drive = jnp.max(abs(system.rabi))
+    noise = jnp.max(abs(_generators.dissipator(system)))
+    frequency = beside_neighbour + jnp.max(abs(couplings).sum(axis=1)) / 8
+
+    rate = (0.24 * frequency + 0.3 * drive) * jnp.where(thorough, 2.0, 1.0) + noise
+    rate *= max((1e-5 / tolerance) ** 0.25, 0.7)
+
+    pairs = jnp.append(abs(couplings[np.triu_indices(layout.atoms, 1)]), 0.0)
+    speeds = jnp.concatenate([jnp.stack([jnp.max(abs(detuning)) + drive, noise]), pairs])
+    return rate, _FAST_DRIVE + jnp.argmax(speeds)
+
+
+def failures(atoms: int, dtype: np.dtype, limits: Limits) -> list[str]:
+    """The message for each failing status, in order."""
+    remedy = "Use precision='double' or" if dtype == np.float32 else "Use"
+    too_many = (
+        f"Reaching a tolerance of {limits.tolerance:g} takes over {limits.max_steps} steps, because"
+    )
+    other = "shorten the evolution, or raise SplitStep's `max_steps` or `tolerance`."
+    return [
+        f"Rounding in {dtype} would exceed the tolerance of {limits.tolerance:g} over the steps "
+        f"that this evolution takes. {remedy} a larger `tolerance`.",
+        f"{too_many} the drive or the detuning is fast for this duration. Check the units, {other}",
+        f"{too_many} the noise is fast for this duration. Check the jumps' rates, {other}",
+        *(
+            f"{too_many} atoms {i} and {j} are so close that their interaction is the fastest "
+            f"process. Move them apart, {other}"
+            for i, j in atom_pairs(atoms)
+        ),
+    ]

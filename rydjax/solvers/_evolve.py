@@ -1,0 +1,92 @@
+"""The entry point for one evolution."""
+
+from collections.abc import Iterable
+
+import equinox as eqx
+from jaxtyping import Array, Float
+
+from rydjax import _checks
+from rydjax._checks import Numeric
+from rydjax._chunks import with_clock
+from rydjax.physics import pauli
+from rydjax.physics.rydberg import RydbergArray
+from rydjax.physics.states import as_state
+from rydjax.solvers._interface import Layout, Solver
+from rydjax.solvers._split_step import SplitStep
+
+
+def evolve(
+    system: RydbergArray,
+    times: Numeric,
+    state: Numeric | None = None,
+    *,
+    observables: str | Iterable[str] | None = None,
+    solver: Solver | None = None,
+) -> Array:
+    """Solve the Schrödinger or Lindblad equation from time 0.
+
+    Args:
+        system: The atoms, their drive and their noise.
+        times: The duration, or increasing output times, which add a leading axis.
+        state: A ket or a density matrix. The default has every atom in g.
+        observables: Pauli strings. If given, their values are returned and no state is kept.
+        solver: The default is `rj.solvers.SplitStep()`, which holds the value of every Pauli
+            string within 1e-5.
+
+    Returns:
+        A ket if the system has no jumps and starts from a ket, else a density matrix; or the
+        values of the observables.
+
+    >>> atom = rj.RydbergArray([0.0], rabi=1.0)
+    >>> print(f"{rj.evolve(atom, 3.14159, observables='Z0'):.4f}")
+    -1.0000
+    """
+    _checks.instance(system, RydbergArray, "system")
+    solver, times, atoms = as_solver(solver), as_times(times), system.n_atoms
+    strings = None if observables is None else pauli.as_strings(observables, atoms)
+    state = None if state is None else as_state(state, atoms, positive=True)
+
+    layout = solver.layout(system, mixed=state is not None and state.ndim == 2)
+    kept = layout.unpacked_bytes() if strings is None else 8 * len(strings)
+    layout.require_room(times.size, times.size * kept)
+
+    arguments = solver, layout, system.checked(), check_times(times), state, strings
+    result, status = with_clock(f"evolving {atoms} atoms", _evolve, *arguments)
+    result = solver.unless_failed(result, status, atoms)
+    return result[..., 0] if isinstance(observables, str) else result
+
+
+@eqx.filter_jit
+def _evolve(
+    solver: Solver,
+    layout: Layout,
+    system: RydbergArray,
+    times: Array,
+    state: Array | None,
+    strings: tuple[str, ...] | None,
+) -> tuple[Array, Array]:
+    def read(packed: Array) -> Array:
+        if strings is None:
+            return layout.unpack(packed)
+        return pauli.expectations(strings, layout.entries(packed))
+
+    _, results, status = solver.advance(layout, system, times.ravel(), layout.pack(state), read)
+    return results if times.ndim else results[0], status
+
+
+def as_solver(solver: Solver | None) -> Solver:
+    if solver is None:
+        return SplitStep()
+    _checks.instance(solver, Solver, "solver")
+    return solver
+
+
+def as_times(times: Numeric) -> Float[Array, "*times"]:
+    return _checks.scalar_or_vector(times, "times")
+
+
+def check_times(times: Float[Array, "*times"]) -> Float[Array, "*times"]:
+    times = _checks.non_negative(times, "times")
+    if times.ndim:
+        times = _checks.require(times, lambda t: t[1:] >= t[:-1], "times", "in increasing order")
+    return times

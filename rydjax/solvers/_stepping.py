@@ -1,0 +1,132 @@
+"""Evolve a packed state by a given number of split steps."""
+
+from typing import NamedTuple
+
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from rydjax.physics.rydberg import RydbergArray, occupations
+from rydjax.solvers import _generators
+from rydjax.solvers._compositions import LIGHT, PLAIN, THOROUGH, Composition
+from rydjax.solvers._interface import Reader
+from rydjax.solvers._layouts import RealLayout
+
+_SAVED_STATES = 16  # kept for the backward pass, however many steps there are
+
+
+class Steps(NamedTuple):
+    """How to cover the intervals between output times."""
+
+    counts: Int[Array, " times"]
+    thorough: Bool[Array, ""]
+    """Whether the remainder is strong enough to need the thorough composition."""
+
+
+def propagate(
+    layout: RealLayout,
+    system: RydbergArray,
+    times: Float[Array, " times"],
+    packed: Array,
+    steps: Steps,
+    read: Reader,
+) -> tuple[Array, PyTree]:
+    """Return the last state and `read` at every time. Reverse-mode differentiable."""
+    composition = _composition(layout, steps.thorough)
+    main, remainder, shift = _generators.generators(system, layout.mixed)
+    half = len(composition.maps) // 2  # the second half mirrors the first
+    generators = jax.vmap(lambda weight, chosen: weight * jnp.where(chosen, remainder, main))(
+        composition.maps[:half], composition.is_remainder[:half]
+    )
+    durations, turns, phase_of_stage = _phases(layout, system, composition)
+    energies, shifts = system.energies(), jnp.broadcast_to(shift, (1, layout.atoms))
+
+    def cover(packed: Array, interval: tuple[Array, Array]) -> tuple[Array, PyTree]:
+        length, count = interval
+        step = length / count.astype(float)
+        angles = _sum_over_excited(turns - step * durations[:, None] * shifts)
+        angles -= step * durations[:, None] * energies[None]
+        # Without the barrier XLA recomputes the cosines for every entry of the state.
+        tables = jax.vmap(layout.phase_table)(
+            *lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
+        )
+        factors = jax.vmap(layout.factors)(_generators.exponential(step * generators))
+        packed = _repeat(layout, packed, count, tables, phase_of_stage, factors)
+        if layout.dtype != np.float64:  # rounded matrices make the norm drift steadily
+            packed /= lax.stop_gradient(layout.norm(packed)).astype(layout.dtype)
+        return packed, read(packed)
+
+    return lax.scan(cover, packed, (jnp.diff(times, prepend=0.0), steps.counts))
+
+
+def _composition(layout: RealLayout, thorough: Array) -> Composition:
+    if not layout.has_remainder:
+        return PLAIN
+    return jax.tree.map(lambda strong, weak: jnp.where(thorough, strong, weak), THOROUGH, LIGHT)
+
+
+def _phases(
+    layout: RealLayout, system: RydbergArray, composition: Composition
+) -> tuple[Float[Array, " tables"], Float[Array, "tables atoms"], np.ndarray]:
+    """Each distinct phase's duration in steps and turn about z, and which one each stage takes.
+
+    Turns change the frame between maps. The last two phases enter from the lab frame and leave
+    for it; in between, the phase that ends a step is merged with the one that starts the next.
+    """
+    stage = np.arange(len(composition.maps))
+    phase_of_stage = stage if layout.has_remainder else np.minimum(stage, len(stage) - stage)
+    distinct = phase_of_stage.max() + 1
+    edge = composition.phases[:1]
+    durations = jnp.concatenate([2 * edge, composition.phases[1:distinct], edge, edge])
+
+    frames = jnp.where(composition.is_remainder, _generators.REMAINDER_TURN, 0.0)
+    between = jnp.broadcast_to((jnp.roll(frames, 1) - frames)[:distinct, None], (distinct, layout.atoms))
+    drive = jnp.broadcast_to(_generators.frame(system), (1, layout.atoms))
+    return durations, jnp.concatenate([between, -drive, drive]), phase_of_stage
+
+
+def _sum_over_excited(values: Float[Array, "tables atoms"]) -> Float[Array, "tables basis"]:
+    """Σᵢ valuesᵢ nᵢ for every basis state."""
+    split = values.shape[1] // 2
+    high = values[:, :split] @ occupations(split).T
+    low = values[:, split:] @ occupations(values.shape[1] - split).T
+    return (high[:, :, None] + low[:, None, :]).reshape(len(values), -1)
+
+
+def _repeat(
+    layout: RealLayout,
+    packed: Array,
+    count: Int[Array, ""],
+    tables: Array,
+    phase_of_stage: np.ndarray,
+    factors: list[Array],
+) -> Array:
+    stage = np.arange(len(phase_of_stage))
+    map_of_stage = np.minimum(stage, stage[::-1])
+    entering = np.array([len(tables) - 2, *phase_of_stage[1:]])
+
+    @jax.checkpoint
+    def run_stage(packed: Array, indices: tuple[Array, Array]) -> tuple[Array, None]:
+        phase, one_atom = indices
+        packed = layout.rotate(packed, tables[phase])
+        return layout.apply(packed, [factor[one_atom] for factor in factors]), None
+
+    def run_step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, packed = carry
+        phases = jnp.where(done == 0, entering, phase_of_stage)
+        advanced = lax.scan(run_stage, packed, (phases, map_of_stage))[0]
+        return done + 1, jnp.where(done < count, advanced, packed)
+
+    # Under vmap all samples share the loop and its counter; those that have finished stand still.
+    longest = eqxi.unvmap_max(count)
+    _, packed = eqxi.while_loop(
+        lambda carry: carry[0] < longest,
+        run_step,
+        (jnp.zeros_like(longest), packed),
+        kind="checkpointed",
+        checkpoints=_SAVED_STATES,
+    )
+    return layout.rotate(packed, tables[-1])

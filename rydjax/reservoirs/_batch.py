@@ -15,7 +15,7 @@ from rydjax.physics.states import as_state
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.solvers import Solver
 from rydjax.solvers._evolve import check_times
-from rydjax.solvers._interface import Layout
+from rydjax.solvers._interface import Layout, Start
 
 
 class Evolution(eqx.Module):
@@ -26,14 +26,14 @@ class Evolution(eqx.Module):
     times: Float[Array, " times"]
     observables: tuple[str, ...] = eqx.field(static=True)
 
-    def run(self, packed: Array, sample: "Sample") -> tuple[Array, Array, Array]:
+    def run(self, start: Start, sample: "Sample") -> tuple[Array, Array, Array]:
         """Evolve under one sample. Returns the last state, the features and a status."""
 
         def read(packed: Array) -> Array:
             return pauli.expectations(self.observables, self.layout.entries(packed))
 
         packed, features, status = self.solver.advance(
-            self.layout, sample.system, self.times, packed, read, sample.plan
+            self.layout, sample.system, self.times, start, read, sample.plan
         )
         return packed, features.ravel(), status
 

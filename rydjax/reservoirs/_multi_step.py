@@ -11,7 +11,7 @@ from rydjax._chunks import map_chunks, scan_chunks, vectorise
 from rydjax._memory import chunk_size
 from rydjax.reservoirs._batch import Evolution, Sample, prepare
 from rydjax.reservoirs._reservoir import Reservoir
-from rydjax.solvers._interface import Layout
+from rydjax.solvers._interface import Layout, Start
 
 _LONGEST_BLOCK = 64  # steps in one compiled call
 
@@ -83,7 +83,7 @@ def _run_block(
         index, samples = row
         packed, *outputs = lax.cond(
             index < valid,
-            lambda: vectorise(evolution.run, packed, samples),
+            lambda: vectorise(evolution.run, Start(packed), samples),
             lambda: (packed, *nothing),
         )
         return packed, outputs

@@ -58,6 +58,6 @@ def _run_chunk(
 ) -> tuple[Array, Array]:
     def run(sample: Sample, realisation: Array) -> tuple[Array, Array]:
         state = None if states is None else states[realisation if len(states) > 1 else 0]
-        return evolution.run(evolution.layout.pack(state), sample)[1:]
+        return evolution.run(evolution.layout.start(state), sample)[1:]
 
     return vectorise(run, *chunk)

@@ -2,14 +2,17 @@
 
 A step alternates phases (A: interactions and detunings) with one-atom maps, starting and ending
 with a phase. A map is the main one (B) or the remainder (R), which only jump operators that break
-the symmetry about z have. Both compositions are symmetric. Their weights satisfy the conditions
+the symmetry about z have. All compositions are symmetric. Their weights satisfy the conditions
 for fourth order; the freedom left over was spent on minimising the error of six-atom Rydberg
 arrays near 1e-5.
 """
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool
 
 
 class Composition(NamedTuple):
@@ -28,7 +31,8 @@ def _mirrored(pattern: str, phases: list[float], maps: list[float]) -> Compositi
     )
 
 
-def _without_remainder(composition: Composition) -> Composition:
+def without_remainder(composition: Composition) -> Composition:
+    """The same step for a system with no remainder."""
     main = np.flatnonzero(~composition.is_remainder)
     phases = np.add.reduceat(composition.phases, [0, *(main + 1)])
     return Composition(phases, composition.maps[main], composition.is_remainder[main])
@@ -52,7 +56,33 @@ THOROUGH = _mirrored(
      -0.0480731316152463, 0.4170789136966198, 0.13178126965777978],
 )
 """Of fourth order for any remainder. It has as many stages as LIGHT, so one program runs both."""
+
+GUIDED_LIGHT = _mirrored(
+    "BRBBBRBB",
+    [0.03863974763827323, 0.04836501025385605, 0.09800123409514254, -0.03018457154546753,
+     0.144385105328944, 0.05373080509860255, 0.044235140827701226, -0.030934026390648725],
+    [0.08700475335143151, 0.20715349095566996, -0.05257312231782713, 0.18251765293188413,
+     0.13598805592408852, 0.29284650904433, 0.2045331434450497, -0.05747048333462672],
+)
+"""A guide cancels most of the main error but none of the remainder's, which gets more stages."""
+
+GUIDED_THOROUGH = _mirrored(
+    "BRBRBRBR",
+    [-3.525165125471241e-09, 0.07685681769325171, 0.1136204176599979, 0.11125935391547989,
+     0.09497511549384358, 0.21595017461742608, -0.2588925245294402, 0.14623065561591506],
+    [0.07685681511476364, 0.19047722967541095, 0.2248797696809411, 0.20623447276493115,
+     0.310925283298726, -0.04294234964232336, -0.11266186809443073, 0.14623064720198128],
+)
 # fmt: on
 
-PLAIN = _without_remainder(LIGHT)
-"""For kets and for noise that leaves no remainder."""
+
+def choose(has_remainder: bool, guided: bool, thorough: Bool[Array, ""]) -> Composition:
+    if not has_remainder:
+        return without_remainder(LIGHT)
+    pair = (GUIDED_THOROUGH, GUIDED_LIGHT) if guided else (THOROUGH, LIGHT)
+    return jax.tree.map(lambda strong, weak: jnp.where(thorough, strong, weak), *pair)
+
+
+def for_guide(has_remainder: bool) -> Composition:
+    """The step that gives a closed system the error of the light one that `choose` picks."""
+    return without_remainder(GUIDED_LIGHT if has_remainder else LIGHT)

@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from rydjax.physics.rydberg import RydbergArray, atom_pairs
 from rydjax.solvers import _generators
+from rydjax.solvers._interface import Start
 from rydjax.solvers._layouts import CHECKPOINTS, RealLayout
-from rydjax.solvers._stepping import Steps, propagate
+from rydjax.solvers._propagate import Steps, guide_weight, propagate
 
 _AIM = 0.5  # of the tolerance; the rest covers the estimate's own error
 _LEAST_RATIO = 1.25  # between the step counts of two runs that are compared
@@ -48,14 +49,17 @@ def search(
     layout: RealLayout,
     system: RydbergArray,
     times: Float[Array, " times"],
-    packed: Array,
+    start: Start,
     thorough: Bool[Array, ""],
     limits: Limits,
 ) -> Search:
     """Run with more and more steps until the last two runs show that the finer is good enough."""
     times = times[checkpoints(len(times))]
     aim = _AIM * limits.tolerance
-    rate, culprit = _first_rate(layout, system, times[-1], thorough, limits.tolerance)
+    rate, culprit = _typical_rate(system)
+    rate *= _refinement(limits.tolerance) * jnp.where(thorough, 1.8, 1.0)
+    if start.guide is not None:
+        rate *= 1 - 0.45 * guide_weight(system, times[-1], thorough)
     reachable = aim / (_ROUNDING_PER_STEP * float(jnp.finfo(layout.dtype).eps))
 
     def status_of(counts: Array) -> Array:
@@ -69,7 +73,7 @@ def search(
         last, counts = carry
         # Under vmap this runs for finished samples too, which must not hold up the others.
         steps = Steps(jnp.where(unfinished(carry), counts, 1), thorough)
-        states = propagate(layout, system, times, packed, steps, lambda state: state)[1]
+        states = propagate(layout, system, times, start, steps, lambda state: state)[1]
         difference = lax.map(lambda pair: layout.distance(*pair), (states, last.states))
         difference = jnp.nan_to_num(difference, nan=1e9, posinf=1e9).max()
 
@@ -88,10 +92,10 @@ def search(
         return (carry[0].gap > aim) & (carry[0].status == 0)
 
     counts = whole(rate * jnp.diff(times, prepend=0.0))
-    nothing, blank = jnp.zeros_like(counts), jnp.zeros((len(times), packed.size), packed.dtype)
+    nothing, blank = jnp.zeros_like(counts), jnp.zeros((len(times), start.packed.size), layout.dtype)
     status = status_of(whole(_LEAST_RATIO * counts.astype(float)))
-    start = Search(blank, nothing, jnp.array(np.inf), nothing, status)
-    return lax.while_loop(unfinished, attempt, (start, counts))[0]
+    untried = Search(blank, nothing, jnp.array(np.inf), nothing, status)
+    return lax.while_loop(unfinished, attempt, (untried, counts))[0]
 
 
 def fewest_counts(found: Search, times: Float[Array, " times"], aim: Array | float) -> Array:
@@ -113,29 +117,30 @@ def needs_thorough(
     if not layout.has_remainder:
         return jnp.array(False)
     strength = jnp.max(abs(_generators.generators(system, mixed=True).remainder))
-    rate = _first_rate(layout, system, duration, jnp.array(False), tolerance)[0]
-    return strength**2 * duration > 10 * tolerance * rate
+    return strength**2 * duration > 20 * tolerance * _refinement(tolerance) ** 2 * _typical_rate(system)[0]
 
 
-def _first_rate(
-    layout: RealLayout, system: RydbergArray, duration: Array, thorough: Array, tolerance: float
-) -> tuple[Float[Array, ""], Int[Array, ""]]:
-    """Steps per unit time for the first run, and the status that blames the fastest process.
+def _refinement(tolerance: float) -> float:
+    """How many more steps than at 1e-5. Far fewer would leave the regime of fourth order."""
+    return max((1e-5 / tolerance) ** 0.25, 0.7)
+
+
+def _typical_rate(system: RydbergArray) -> tuple[Float[Array, ""], Int[Array, ""]]:
+    """Steps per unit time for a first run at 1e-5, and the status that blames the fastest process.
 
     The weights are fitted so that the second run usually suffices. They also keep the first run
     from stepping over any frequency, which could make two wrong runs agree.
     """
     couplings = system.interactions()
-    detuning = jnp.broadcast_to(system.detuning, layout.atoms)
+    detuning = jnp.broadcast_to(system.detuning, system.n_atoms)
     beside_neighbour = jnp.max(abs(detuning[:, None] + couplings))
     drive = jnp.max(abs(system.rabi))
     noise = jnp.max(abs(_generators.dissipator(system)))
     frequency = beside_neighbour + jnp.max(abs(couplings).sum(axis=1)) / 8
 
-    rate = (0.24 * frequency + 0.3 * drive) * jnp.where(thorough, 2.0, 1.0) + noise
-    rate *= max((1e-5 / tolerance) ** 0.25, 0.7)
+    rate = 0.4 * frequency + 0.55 * drive + noise
 
-    pairs = jnp.append(abs(couplings[np.triu_indices(layout.atoms, 1)]), 0.0)
+    pairs = jnp.append(abs(couplings[np.triu_indices(system.n_atoms, 1)]), 0.0)
     speeds = jnp.concatenate([jnp.stack([jnp.max(abs(detuning)) + drive, noise]), pairs])
     return rate, _FAST_DRIVE + jnp.argmax(speeds)
 

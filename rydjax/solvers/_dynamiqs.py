@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from rydjax import _checks
 from rydjax.physics.pauli import Entries, state_entries
 from rydjax.physics.rydberg import RydbergArray, occupations
-from rydjax.solvers._interface import Layout, Reader, Solver, as_tolerance
+from rydjax.solvers._interface import Layout, Reader, Solver, Start, as_tolerance
 
 _LOCAL_TOLERANCE = 1e-4  # of the tolerance, since the errors of many steps add up
 
@@ -106,13 +106,13 @@ class Dynamiqs(Solver):
         layout: DenseLayout,
         system: RydbergArray,
         times: Float[Array, " times"],
-        packed: Array,
+        start: Start,
         read: Reader,
         plan: None = None,
     ) -> tuple[Array, PyTree, Int[Array, ""]]:
         import dynamiqs as dq
 
-        hamiltonian, channels = _operators(system)
+        packed, (hamiltonian, channels) = start.packed, _operators(system)
         # The tiny offset keeps the derivative of the square root finite, and right, at rate zero.
         jumps = [jnp.sqrt(rate + 1e-200) * operator for rate, operator in channels]
         if self.hamiltonian is not None:
@@ -129,11 +129,11 @@ class Dynamiqs(Solver):
             "save_extra": lambda _, state: read(state.to_jax().reshape(packed.shape)),
             "progress_meter": False,
         }
-        start = dq.asqarray(packed.reshape(len(packed), -1), dims=(2,) * layout.atoms)
+        initial = dq.asqarray(packed.reshape(len(packed), -1), dims=(2,) * layout.atoms)
         if layout.mixed:
-            result = dq.mesolve(hamiltonian, [*jumps, *self.jumps], start, **options)
+            result = dq.mesolve(hamiltonian, [*jumps, *self.jumps], initial, **options)
         else:
-            result = dq.sesolve(hamiltonian, start, **options)
+            result = dq.sesolve(hamiltonian, initial, **options)
         return result.final_state.to_jax().reshape(packed.shape), result.extra, hopeless.astype(int)
 
 

@@ -70,7 +70,7 @@ def _evolve(
             return layout.unpack(packed)
         return pauli.expectations(strings, layout.entries(packed))
 
-    _, results, status = solver.advance(layout, system, times.ravel(), layout.pack(state), read)
+    _, results, status = solver.advance(layout, system, times.ravel(), layout.start(state), read)
     return results if times.ndim else results[0], status
 
 

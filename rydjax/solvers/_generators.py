@@ -5,6 +5,7 @@ general jump operator leaves over is a shift of the detuning, plus a remainder t
 frame turned by a further 60° about z.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jaxtyping import Array, Float
 from rydjax.physics.rydberg import RydbergArray
 
 REMAINDER_TURN = np.pi / 3
+ORDERS = 20
 
 _EYE = np.eye(2)
 _DRIVE = np.array([[0, -0.5], [0.5, 0]])  # −iY/2
@@ -61,15 +63,15 @@ def dissipator(system: RydbergArray) -> Array:
     return total * lax.complex(jnp.cos(turns), jnp.sin(turns))
 
 
-def exponential(matrices: Float[Array, "... n n"]) -> Float[Array, "... n n"]:
-    """exp of small matrices with norms up to about 2, as a step's weighted generators have.
+def powers(matrices: Float[Array, "... n n"]) -> Float[Array, "orders ... n n"]:
+    """Mᵏ / k!, the terms of exp(M), enough of them for exp(wM) with ‖wM‖ up to about 2.
 
-    A Taylor series takes no linear solve, and compiles and runs far faster than `expm`.
+    One series gives a step's maps for all their weights, far faster than `expm` would.
     """
+
+    def multiply(term: Array, order: Array) -> tuple[Array, Array]:
+        outer = (matrices[..., :, k, None] * term[..., None, k, :] for k in range(len(term.T)))
+        return reduce(jnp.add, outer) / order, term
+
     identity = jnp.broadcast_to(jnp.eye(matrices.shape[-1]), matrices.shape)
-
-    def horner(series: Array, order: Array) -> tuple[Array, None]:
-        product = jnp.sum(matrices[..., :, :, None] * series[..., None, :, :], axis=-2)
-        return identity + product / order, None
-
-    return lax.scan(horner, identity, jnp.arange(20.0, 0.0, -1.0))[0]
+    return lax.scan(multiply, identity, jnp.arange(1.0, ORDERS + 1))[1]

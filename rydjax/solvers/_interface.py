@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -16,6 +16,14 @@ from rydjax.physics.rydberg import RydbergArray
 
 Reader = Callable[[Array], PyTree]
 """Reduces a packed state to what is kept of it."""
+
+
+class Start(NamedTuple):
+    """The state that an evolution begins with."""
+
+    packed: Array
+    guide: Array | None = None
+    """Its ket, if it is pure and the solver can profit from knowing that."""
 
 
 class Layout(eqx.Module):
@@ -43,6 +51,9 @@ class Layout(eqx.Module):
     @abstractmethod
     def working_bytes(self, times: int) -> int:
         """A bound on the memory of one evolution with this many output times."""
+
+    def start(self, state: Array | None) -> Start:
+        return Start(self.pack(state))
 
     def unpacked_bytes(self) -> int:
         return 16 * (4 if self.mixed else 2) ** self.atoms
@@ -80,7 +91,7 @@ class Solver(eqx.Module):
         layout: Any,
         system: RydbergArray,
         times: Float[Array, " times"],
-        packed: Array,
+        start: Start,
         read: Reader,
         plan: PyTree = None,
     ) -> tuple[Array, PyTree, Int[Array, ""]]:

@@ -6,18 +6,20 @@ from itertools import accumulate
 from math import ceil
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from rydjax.physics.pauli import Entries
-from rydjax.solvers._interface import Layout
+from rydjax.solvers._interface import Layout, Start
 
 CHECKPOINTS = 8
 """At most this many output times are used to estimate the error."""
 
-_INNER_ATOMS = 4  # phase tables are expanded over these, to give XLA long contiguous loops
+_GUIDED_FROM = {"cpu": 7, "gpu": 12}  # atoms from which a guide saves more time than it takes
+_INNER_ATOMS = 2  # phases are expanded over these, to give XLA contiguous loops
 _TO_PAULI = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]], dtype=float)
 
 
@@ -26,12 +28,8 @@ class RealLayout(Layout):
     has_remainder: bool = eqx.field(static=True)
 
     @abstractmethod
-    def phase_table(self, cos: Float[Array, " basis"], sin: Float[Array, " basis"]) -> Array:
-        """What `rotate` needs to multiply each basis ket by cos + i sin."""
-
-    @abstractmethod
-    def rotate(self, packed: Array, table: Array) -> Array:
-        """Apply a diagonal unitary."""
+    def rotate(self, packed: Array, table: Float[Array, "2 basis"]) -> Array:
+        """Apply the diagonal unitary whose cosines and sines are `table`."""
 
     @abstractmethod
     def factors(self, maps: Float[Array, "*atoms n n"]) -> list[Array]:
@@ -59,9 +57,12 @@ class RealLayout(Layout):
             ).ravel()
         return packed
 
-    def _joined(self, sites: list[Array], sizes: list[int]) -> list[Array]:
+    def _joined(self, sites: list[Array], most: int) -> list[Array]:
+        """Transposed Kronecker products of groups of at most `most` sites, as even as can be."""
+        groups = ceil(len(sites) / most)
+        sizes = [(len(sites) + group) // groups for group in range(groups)]
         return [
-            reduce(jnp.kron, sites[end - size : end]).T.astype(self.dtype)
+            reduce(_kron, [site.T for site in sites[end - size : end]][::-1]).astype(self.dtype)
             for size, end in zip(sizes, accumulate(sizes), strict=True)
         ]
 
@@ -91,16 +92,13 @@ class KetLayout(RealLayout):
     def working_bytes(self, times: int) -> int:
         return (24 + 2 * min(times, CHECKPOINTS)) * self.state_bytes()
 
-    def phase_table(self, cos: Array, sin: Array) -> Array:
-        return jnp.stack([cos, sin]).astype(self.dtype)
-
     def rotate(self, packed: Array, table: Array) -> Array:
         parts, signs = packed.reshape(2, -1), np.array([[-1], [1]], self.dtype)
         return (table[:1] * parts + signs * table[1:] * parts[::-1]).ravel()
 
     def factors(self, maps: Array) -> list[Array]:
         sites = [jnp.eye(2), *self._per_atom(maps)]
-        return self._joined(sites, _even_split(len(sites), ceil(len(sites) / 5)))
+        return self._joined(sites, 4)
 
     def distance(self, first: Array, second: Array) -> Array:
         # A change along the ket is a global phase: it moves amplitudes, but no Pauli value.
@@ -118,12 +116,23 @@ class DensityLayout(RealLayout):
     def pack(self, state: Array | None) -> Array:
         if state is None:
             return jnp.zeros(4**self.atoms, self.dtype).at[0].set(1)
-        rows, columns = self._basis_indices()
         if state.ndim == 1:
-            values = state[rows] * state[columns].conj()
-        else:  # the Hermitian part, which makes gradients Hermitian too
-            values = (state[rows, columns] + state[columns, rows].conj()) / 2
-        return (values.real + values.imag).astype(self.dtype).ravel()
+            return self.mixture(state[None], jnp.ones(1))
+        # The Hermitian part, which makes gradients Hermitian too.
+        return self._interleave((state.real + state.imag + (state.real - state.imag).T) / 2)
+
+    def mixture(self, kets: Array, weights: Float[Array, " kets"]) -> Array:
+        """Pack Σ weight · |ket⟩⟨ket|."""
+        left = jnp.concatenate([kets.real + kets.imag, kets.imag - kets.real])
+        right = jnp.concatenate([kets.real, kets.imag]) * jnp.tile(weights, 2)[:, None]
+        return self._interleave(left.T @ right)
+
+    def start(self, state: Array | None) -> Start:
+        worthwhile = self.atoms >= _GUIDED_FROM.get(jax.default_backend(), _GUIDED_FROM["gpu"])
+        if not worthwhile or (state is not None and state.ndim == 2):
+            return Start(self.pack(state))
+        ground = jnp.zeros(2**self.atoms, complex).at[0].set(1)
+        return Start(self.pack(state), ground if state is None else state)
 
     def unpack(self, packed: Array) -> Array:
         index, entries = jnp.arange(2**self.atoms), self.entries(packed)
@@ -140,23 +149,23 @@ class DensityLayout(RealLayout):
     def working_bytes(self, times: int) -> int:
         return (8 + 2 * min(times, CHECKPOINTS)) * self.state_bytes()
 
-    def phase_table(self, cos: Array, sin: Array) -> Array:
-        inner = min(self.atoms, _INNER_ATOMS)
-        parts = jnp.stack([cos, sin]).astype(self.dtype).reshape(2, -1, 2**inner)
-        return jnp.concatenate([parts[:, :, index] for index in _split_bits(inner)])
-
     def rotate(self, packed: Array, table: Array) -> Array:
-        # Entry (r, c) turns by θ = θᵣ − θ_c, which takes M to cos θ · M + sin θ · Mᵀ.
-        rows, columns = _split_bits(max(self.atoms - _INNER_ATOMS, 0))
-        cos_r, sin_r = _take(table[0], rows), _take(table[1], rows)
-        cos_c, sin_c = _take(table[2], columns), _take(table[3], columns)
+        # Entry (r, c) turns by θ = θᵣ − θ_c, which takes M to cos θ · M + sin θ · Mᵀ. Expanding the
+        # table by a product, which XLA cannot fuse, lets it vectorise the loop over the state.
+        inner = min(self.atoms, _INNER_ATOMS)
+        expansion = np.eye(2**inner, dtype=self.dtype)[:, np.concatenate(_split_bits(inner))]
+        table = jnp.matmul(table.reshape(-1, 2**inner), expansion, precision=lax.Precision.HIGHEST)
+        table = table.reshape(2, -1, 2, 4**inner)
+        rows, columns = _split_bits(self.atoms - inner)
+        cos_r, sin_r = _take(table[0, :, 0], rows), _take(table[1, :, 0], rows)
+        cos_c, sin_c = _take(table[0, :, 1], columns), _take(table[1, :, 1], columns)
         cos, sin = cos_r * cos_c + sin_r * sin_c, sin_r * cos_c - cos_r * sin_c
         index = lax.iota(np.uint32, packed.size)
         swapped = ((index & 0x55555555) << 1) | ((index >> 1) & 0x55555555)
         return cos.ravel() * packed + sin.ravel() * _take(packed, swapped)
 
     def factors(self, maps: Array) -> list[Array]:
-        return self._joined(self._per_atom(maps), _even_split(self.atoms, max(self.atoms // 2, 1)))
+        return self._joined(self._per_atom(maps), 2)
 
     def distance(self, first: Array, second: Array) -> Array:
         # Up to signs, the values of all 4^N strings are one Kronecker transform of M.
@@ -166,22 +175,25 @@ class DensityLayout(RealLayout):
     def norm(self, packed: Array) -> Array:
         return jnp.sum(packed[3 * _spread_bits(self.atoms)].astype(float))
 
-    def _basis_indices(self) -> tuple[Array, Array]:
-        """The row and column of each packed entry, from tables of the square root of their size."""
+    def _interleave(self, matrix: Array) -> Array:
+        """Pack M, with index tables of the square root of its size."""
         low = self.atoms // 2
-        rows, columns = (
-            jnp.asarray(outer << low)[:, None] + jnp.asarray(inner)[None]
-            for outer, inner in zip(_split_bits(self.atoms - low), _split_bits(low), strict=True)
-        )
-        return rows, columns
+        (outer_r, outer_c), (inner_r, inner_c) = _split_bits(self.atoms - low), _split_bits(low)
+        outer = jnp.asarray((outer_r << self.atoms | outer_c) << low)
+        inner = jnp.asarray(inner_r << self.atoms | inner_c)
+        return _take(matrix.ravel(), outer[:, None] + inner[None]).ravel().astype(self.dtype)
 
 
 def _take(array: Array, index: Array | np.ndarray) -> Array:
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _even_split(total: int, parts: int) -> list[int]:
-    return [(total + part) // parts for part in range(parts)]
+def _kron(inner: Array, outer: Array) -> Array:
+    """outer ⊗ inner. With `inner` tiled first, the loop over entries is long enough to vectorise."""
+    size, copies = len(inner), len(outer)
+    tiled = inner @ np.tile(np.eye(size), copies)
+    repeated = outer @ np.eye(copies).repeat(size, axis=1)
+    return (repeated[:, None] * tiled[None]).reshape(copies * size, -1)
 
 
 def _spread_bits(atoms: int) -> np.ndarray:

@@ -15,8 +15,9 @@ from jaxtyping import Array, Bool, Float, Int
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.states import random_ket
 from rydjax.solvers import _control
+from rydjax.solvers._interface import Start
 from rydjax.solvers._layouts import RealLayout
-from rydjax.solvers._stepping import Steps
+from rydjax.solvers._propagate import Steps
 
 LEVELS = 40
 
@@ -53,7 +54,7 @@ def steps_by_level(
     thorough = _control.needs_thorough(layout, base, times[-1], limits.tolerance)
 
     # The lowest level is too narrow for the error to vary much, so one probe serves it.
-    level, pattern, start = np.indices((LEVELS, len(patterns), len(starts))).reshape(3, -1)
+    level, pattern, start = np.indices((LEVELS, len(patterns), len(aims))).reshape(3, -1)
     wanted = in_use[level] & ((level > 0) | (pattern == 0))
     trials = jnp.asarray(np.column_stack([level, pattern, start]))[jnp.argsort(~wanted)]
 
@@ -63,7 +64,8 @@ def steps_by_level(
         reach = jnp.asarray(_EDGES)[level] / jnp.where(times[-1] > 0, times[-1], jnp.inf)
         detuning = jnp.broadcast_to(base.detuning, layout.atoms) + reach * patterns[pattern]
         system = eqx.tree_at(lambda system: system.detuning, base, detuning)
-        found = _control.search(layout, system, times, starts[start], thorough, limits)
+        state = jax.tree.map(lambda stack: stack[start], starts)
+        found = _control.search(layout, system, times, state, thorough, limits)
         needed = _control.fewest_counts(found, times, aims[start] * limits.tolerance)
         return counts.at[level].max(needed), jnp.maximum(status, found.status)
 
@@ -78,12 +80,13 @@ def _patterns(atoms: int) -> Float[Array, "probes atoms"]:
     return jnp.asarray(np.stack([irregular, np.ones(atoms), -np.ones(atoms)]))
 
 
-def _starts(layout: RealLayout, state: Array | None, carried: bool) -> tuple[Array, Array]:
-    """The packed states to probe from, and the share of the tolerance to aim at for each."""
+def _starts(layout: RealLayout, state: Array | None, carried: bool) -> tuple[Start, Array]:
+    """The states to probe from, and the share of the tolerance to aim at for each."""
     if not carried:
-        return layout.pack(state)[None], jnp.array([0.5])
+        return jax.tree.map(lambda x: x[None], layout.start(state)), jnp.array([0.5])
     # A run may wander anywhere, and must take the same steps if it is cut and resumed. So two
     # fixed states decide, and the given one counts only if it is clearly worse than both.
     starts = [(None, 0.5), (random_ket(jax.random.key(0), layout.atoms), 0.5)]
     starts += [] if state is None else [(state, 0.8)]
-    return jnp.stack([layout.pack(s) for s, _ in starts]), jnp.array([aim for _, aim in starts])
+    packed = jnp.stack([layout.pack(start) for start, _ in starts])
+    return Start(packed), jnp.array([aim for _, aim in starts])

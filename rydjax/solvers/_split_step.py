@@ -14,9 +14,9 @@ from rydjax._chunks import map_chunks, vectorise
 from rydjax._memory import chunk_size
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.solvers import _control, _planning
-from rydjax.solvers._interface import Reader, Solver, as_tolerance
+from rydjax.solvers._interface import Reader, Solver, Start, as_tolerance
 from rydjax.solvers._layouts import CHECKPOINTS, DensityLayout, KetLayout, RealLayout
-from rydjax.solvers._stepping import Steps, propagate
+from rydjax.solvers._propagate import Steps, propagate
 
 _PRECISIONS = {"double": (np.dtype("float64"), 1e-5), "single": (np.dtype("float32"), 1e-4)}
 
@@ -70,23 +70,23 @@ class SplitStep(Solver):
         layout: RealLayout,
         system: RydbergArray,
         times: Float[Array, " times"],
-        packed: Array,
+        start: Start,
         read: Reader,
         plan: Steps | None = None,
     ) -> tuple[Array, PyTree, Int[Array, ""]]:
         if plan is not None:
-            return *propagate(layout, system, times, packed, plan, read), jnp.zeros((), int)
+            return *propagate(layout, system, times, start, plan, read), jnp.zeros((), int)
 
-        fixed_system, fixed_times, fixed_state = lax.stop_gradient((system, times, packed))
+        fixed_system, fixed_times, fixed_start = lax.stop_gradient((system, times, start))
         thorough = _control.needs_thorough(layout, fixed_system, fixed_times[-1], self.tolerance)
         found = _control.search(
-            layout, fixed_system, fixed_times, fixed_state, thorough, self._limits
+            layout, fixed_system, fixed_times, fixed_start, thorough, self._limits
         )
         if len(times) > CHECKPOINTS:
             steps = Steps(_control.fewest_counts(found, fixed_times, self.tolerance / 4), thorough)
-            return *propagate(layout, system, times, packed, steps, read), found.status
+            return *propagate(layout, system, times, start, steps, read), found.status
         steps = Steps(jnp.where(found.status == 0, found.counts, 1), thorough)
-        states = _already_computed(system, times, packed, layout=layout, steps=steps, states=found.states)
+        states = _already_computed(system, times, start, layout=layout, steps=steps, states=found.states)
         return states[-1], lax.map(read, states), found.status
 
     def plan(
@@ -128,7 +128,7 @@ def _look_up(by_level: Steps, levels: Array) -> Steps:
 
 @eqx.filter_custom_jvp
 def _already_computed(
-    system: RydbergArray, times: Array, packed: Array, *, layout: RealLayout, steps: Steps, states: Array
+    system: RydbergArray, times: Array, start: Start, *, layout: RealLayout, steps: Steps, states: Array
 ) -> Array:
     """The states that the search ended on. Only a derivative has to compute them again."""
     return states
@@ -138,7 +138,7 @@ def _already_computed(
 def _recompute_with_tangents(
     primals: tuple, tangents: tuple, *, layout: RealLayout, steps: Steps, states: Array
 ) -> tuple[Array, Array]:
-    def evolve(system: RydbergArray, times: Array, packed: Array) -> Array:
-        return propagate(layout, system, times, packed, steps, lambda state: state)[1]
+    def evolve(system: RydbergArray, times: Array, start: Start) -> Array:
+        return propagate(layout, system, times, start, steps, lambda state: state)[1]
 
     return eqx.filter_jvp(evolve, primals, tangents)

@@ -1,91 +1,68 @@
-"""Evolve a packed state by a given number of split steps."""
+"""Advance a packed state by a given number of equal split steps."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
 from rydjax.physics.rydberg import RydbergArray, occupations
 from rydjax.solvers import _generators
-from rydjax.solvers._compositions import LIGHT, PLAIN, THOROUGH, Composition
-from rydjax.solvers._interface import Reader
+from rydjax.solvers._compositions import Composition
 from rydjax.solvers._layouts import RealLayout
+
+Stepper = Callable[[Array, Float[Array, ""], Int[Array, ""]], Array]
+"""(packed state, duration, step count) -> packed state. Reverse-mode differentiable."""
 
 _SAVED_STATES = 16  # kept for the backward pass, however many steps there are
 
 
-class Steps(NamedTuple):
-    """How to cover the intervals between output times."""
-
-    counts: Int[Array, " times"]
-    thorough: Bool[Array, ""]
-    """Whether the remainder is strong enough to need the thorough composition."""
-
-
-def propagate(
-    layout: RealLayout,
-    system: RydbergArray,
-    times: Float[Array, " times"],
-    packed: Array,
-    steps: Steps,
-    read: Reader,
-) -> tuple[Array, PyTree]:
-    """Return the last state and `read` at every time. Reverse-mode differentiable."""
-    composition = _composition(layout, steps.thorough)
+def stepper(layout: RealLayout, system: RydbergArray, composition: Composition) -> Stepper:
     main, remainder, shift = _generators.generators(system, layout.mixed)
+    generators = jnp.stack([main, remainder] if layout.has_remainder else [main])
     half = len(composition.maps) // 2  # the second half mirrors the first
-    generators = jax.vmap(lambda weight, chosen: weight * jnp.where(chosen, remainder, main))(
-        composition.maps[:half], composition.is_remainder[:half]
-    )
-    durations, turns, phase_of_stage = _phases(layout, system, composition)
+    chosen = jax.nn.one_hot(composition.is_remainder[:half].astype(int), len(generators))
+    weight_powers = composition.maps[:half, None] ** np.arange(_generators.ORDERS)[None]
+    series = weight_powers[:, :, None] * chosen[:, None]  # (maps, orders, generators)
+    weights, turns, phase_of_stage = _phases(layout, system, composition)
     energies, shifts = system.energies(), jnp.broadcast_to(shift, (1, layout.atoms))
 
-    def cover(packed: Array, interval: tuple[Array, Array]) -> tuple[Array, PyTree]:
-        length, count = interval
-        step = length / count.astype(float)
-        angles = _sum_over_excited(turns - step * durations[:, None] * shifts)
-        angles -= step * durations[:, None] * energies[None]
-        # Without the barrier XLA recomputes the cosines for every entry of the state.
-        tables = jax.vmap(layout.phase_table)(
-            *lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
-        )
-        factors = jax.vmap(layout.factors)(_generators.exponential(step * generators))
+    def advance(packed: Array, duration: Array, count: Array) -> Array:
+        step = duration / count.astype(float)
+        lengths = step * weights[:, None]
+        angles = _sum_over_excited(turns - lengths * shifts) - lengths * energies[None]
+        tables = jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1).astype(layout.dtype)
+        maps = jnp.tensordot(series, _generators.powers(step * generators))
+        factors = jax.vmap(layout.factors)(maps)
         packed = _repeat(layout, packed, count, tables, phase_of_stage, factors)
         if layout.dtype != np.float64:  # rounded matrices make the norm drift steadily
             packed /= lax.stop_gradient(layout.norm(packed)).astype(layout.dtype)
-        return packed, read(packed)
+        return packed
 
-    return lax.scan(cover, packed, (jnp.diff(times, prepend=0.0), steps.counts))
-
-
-def _composition(layout: RealLayout, thorough: Array) -> Composition:
-    if not layout.has_remainder:
-        return PLAIN
-    return jax.tree.map(lambda strong, weak: jnp.where(thorough, strong, weak), THOROUGH, LIGHT)
+    return advance
 
 
 def _phases(
     layout: RealLayout, system: RydbergArray, composition: Composition
 ) -> tuple[Float[Array, " tables"], Float[Array, "tables atoms"], np.ndarray]:
-    """Each distinct phase's duration in steps and turn about z, and which one each stage takes.
+    """Each distinct phase's weight and turn about z, and which one each stage takes.
 
-    Turns change the frame between maps. The last two phases enter from the lab frame and leave
-    for it; in between, the phase that ends a step is merged with the one that starts the next.
+    Turns change the frame between maps. The phase that ends a step is merged with the one that
+    starts the next; the last two phases enter from the lab frame and leave for it.
     """
     stage = np.arange(len(composition.maps))
     phase_of_stage = stage if layout.has_remainder else np.minimum(stage, len(stage) - stage)
     distinct = phase_of_stage.max() + 1
     edge = composition.phases[:1]
-    durations = jnp.concatenate([2 * edge, composition.phases[1:distinct], edge, edge])
+    weights = jnp.concatenate([2 * edge, composition.phases[1:distinct], edge, edge])
 
     frames = jnp.where(composition.is_remainder, _generators.REMAINDER_TURN, 0.0)
-    between = jnp.broadcast_to((jnp.roll(frames, 1) - frames)[:distinct, None], (distinct, layout.atoms))
+    between = (jnp.roll(frames, 1) - frames)[:distinct, None].repeat(layout.atoms, axis=1)
     drive = jnp.broadcast_to(_generators.frame(system), (1, layout.atoms))
-    return durations, jnp.concatenate([between, -drive, drive]), phase_of_stage
+    return weights, jnp.concatenate([between, -drive, drive]), phase_of_stage
 
 
 def _sum_over_excited(values: Float[Array, "tables atoms"]) -> Float[Array, "tables basis"]:

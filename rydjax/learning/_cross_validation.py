@@ -54,7 +54,7 @@ def held_out_errors(
         overlap = held.mT @ held
 
     def error(penalty: Array) -> Array:
-        # With the hat matrix H, a block's held-out residuals are (1 − H_bb)⁻¹ times its fitted ones.
+        # With the hat matrix H, held-out residuals are (1 − H_bb)⁻¹ times the fitted ones.
         removed = jnp.append(penalty / (singular**2 + penalty), 0.0)
         fitted = incomplete * held_unexplained + held @ (removed[:, None] * projected)
         if longest <= basis.shape[1]:

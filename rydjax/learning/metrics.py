@@ -31,18 +31,26 @@ def nmse(targets: Numeric, predictions: Numeric) -> Float[Array, ""]:
 
 def accuracy(labels: Numeric, predictions: Numeric) -> Float[Array, ""]:
     """The share of predictions that equal their labels, which may be numbers or strings."""
-    labels, predictions = _checks.labels(labels, "labels"), _checks.labels(predictions, "predictions")
+    labels, predictions = (
+        _checks.labels(labels, "labels"),
+        _checks.labels(predictions, "predictions"),
+    )
     _require_same_shape(labels, predictions)
     return jnp.mean(jnp.asarray(labels == predictions), dtype=float)
 
 
 def _squared_error(targets: Numeric, predictions: Numeric) -> tuple[Array, Array]:
     """The targets as columns, and each column's mean square error."""
-    targets, predictions = _checks.table(targets, "targets"), _checks.table(predictions, "predictions")
+    targets, predictions = (
+        _checks.table(targets, "targets"),
+        _checks.table(predictions, "predictions"),
+    )
     targets, predictions = (x.reshape(len(x), -1) for x in (targets, predictions))
     _require_same_shape(targets, predictions)
     varies = "different from one another, since the score is divided by their spread"
-    targets = _checks.require(targets, lambda y: (y != y[:1]).any(0, keepdims=True), "targets", varies)
+    targets = _checks.require(
+        targets, lambda y: (y != y[:1]).any(0, keepdims=True), "targets", varies
+    )
     return targets, jnp.mean((predictions - targets) ** 2, axis=0)
 
 

@@ -45,7 +45,7 @@ def _narma(inputs: Array, order: int) -> Array:
 
 
 def iris() -> tuple[Float[Array, "150 4"], Int[Array, " 150"]]:
-    """Fisher's Iris measurements in centimetres, and the species as 0, 1 or 2, sorted by species."""
+    """Fisher's Iris measurements in centimetres, and their species (0, 1 or 2), in that order."""
     from sklearn.datasets import load_iris  # slow to import
 
     measurements, species = load_iris(return_X_y=True)

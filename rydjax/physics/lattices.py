@@ -36,9 +36,7 @@ def square(
     return _scaled([(x, y) for y in range(rows) for x in range(columns)], spacing)
 
 
-def triangular(
-    rows: Sequence[int] = (3, 4, 3), spacing: Numeric = 1.0
-) -> Float[Array, "atoms 2"]:
+def triangular(rows: Sequence[int] = (3, 4, 3), spacing: Numeric = 1.0) -> Float[Array, "atoms 2"]:
     """A triangular lattice with the given row lengths, numbered row by row.
 
     Atom 0 is at the origin. Each row is centred over the first, or half a spacing to the right

@@ -86,10 +86,7 @@ def state_entries(state: Array) -> Entries:
     """The lookup for a ket or a density matrix."""
 
     def entries(rows: Array, columns: Array) -> Array:
-        if state.ndim == 1:
-            values = state[rows] * state[columns].conj()
-        else:
-            values = state[rows, columns]
+        values = state[rows] * state[columns].conj() if state.ndim == 1 else state[rows, columns]
         return values.real + values.imag
 
     return entries

@@ -76,7 +76,9 @@ def as_state(state: Numeric, atoms: int | None = None, *, positive: bool = False
         state = state[:, 0]
     size = 2 ** (atoms or max(count_atoms(state), 1)) if state.ndim else 2
     if state.shape not in [(size,), (size, size)]:
-        expected = f"({size},) or ({size}, {size}) for {atoms} atoms" if atoms else "(2^N,) or (2^N, 2^N)"
+        expected = (
+            f"({size},) or ({size}, {size}) for {atoms} atoms" if atoms else "(2^N,) or (2^N, 2^N)"
+        )
         raise ValueError(f"`state` must have shape {expected}, got shape {state.shape}.")
 
     weight, asymmetry, negative = _defects(jax.lax.stop_gradient(state), positive)

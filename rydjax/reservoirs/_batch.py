@@ -92,7 +92,9 @@ def _encode(
         system = reservoir.encoding(base, x)
         _checks.instance(system, RydbergArray, "encoding(system, x)")
         if system.n_atoms != base.n_atoms:
-            raise ValueError(f"`encoding` must keep the {base.n_atoms} atoms, got {system.n_atoms}.")
+            raise ValueError(
+                f"`encoding` must keep the {base.n_atoms} atoms, got {system.n_atoms}."
+            )
         before, after = (
             [id(leaf) for leaf in jax.tree.leaves(eqx.tree_at(lambda s: s.detuning, s, None))]
             for s in (base, system)

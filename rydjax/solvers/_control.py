@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -17,7 +16,7 @@ from rydjax.solvers._propagate import Steps, guide_weight, propagate
 _AIM = 0.5  # of the tolerance; the rest covers the estimate's own error
 _LEAST_RATIO = 1.25  # between the step counts of two runs that are compared
 _TRUSTED_RATIO = 1.5  # beyond it, the error is not assumed to keep falling at fourth order
-_ROUNDING_PER_STEP = 4.0  # in units of the precision's epsilon
+_ROUNDING_PER_STEP = 2.0  # the most measured, in units of the precision's epsilon
 
 _ROUNDING, _FAST_DRIVE, _FAST_NOISE, _FIRST_PAIR = 1, 2, 3, 4
 
@@ -57,7 +56,7 @@ def search(
     times = times[checkpoints(len(times))]
     aim = _AIM * limits.tolerance
     rate, culprit = _typical_rate(system)
-    rate *= _refinement(limits.tolerance) * jnp.where(thorough, 1.8, 1.0)
+    rate *= _refinement(limits.tolerance) * jnp.where(thorough, 2.3, 1.0)
     if start.guide is not None:
         rate *= 1 - 0.45 * guide_weight(system, times[-1], thorough)
     reachable = aim / (_ROUNDING_PER_STEP * float(jnp.finfo(layout.dtype).eps))
@@ -92,7 +91,10 @@ def search(
         return (carry[0].gap > aim) & (carry[0].status == 0)
 
     counts = whole(rate * jnp.diff(times, prepend=0.0))
-    nothing, blank = jnp.zeros_like(counts), jnp.zeros((len(times), start.packed.size), layout.dtype)
+    nothing, blank = (
+        jnp.zeros_like(counts),
+        jnp.zeros((len(times), start.packed.size), layout.dtype),
+    )
     status = status_of(whole(_LEAST_RATIO * counts.astype(float)))
     untried = Search(blank, nothing, jnp.array(np.inf), nothing, status)
     return lax.while_loop(unfinished, attempt, (untried, counts))[0]
@@ -117,7 +119,10 @@ def needs_thorough(
     if not layout.has_remainder:
         return jnp.array(False)
     strength = jnp.max(abs(_generators.generators(system, mixed=True).remainder))
-    return strength**2 * duration > 20 * tolerance * _refinement(tolerance) ** 2 * _typical_rate(system)[0]
+    return (
+        strength**2 * duration
+        > 20 * tolerance * _refinement(tolerance) ** 2 * _typical_rate(system)[0]
+    )
 
 
 def _refinement(tolerance: float) -> float:
@@ -138,7 +143,7 @@ def _typical_rate(system: RydbergArray) -> tuple[Float[Array, ""], Int[Array, ""
     noise = jnp.max(abs(_generators.dissipator(system)))
     frequency = beside_neighbour + jnp.max(abs(couplings).sum(axis=1)) / 8
 
-    rate = 0.4 * frequency + 0.55 * drive + noise
+    rate = 0.4 * frequency + 0.55 * drive + 0.4 * noise
 
     pairs = jnp.append(abs(couplings[np.triu_indices(system.n_atoms, 1)]), 0.0)
     speeds = jnp.concatenate([jnp.stack([jnp.max(abs(detuning)) + drive, noise]), pairs])

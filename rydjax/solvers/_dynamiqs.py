@@ -8,7 +8,6 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from rydjax import _checks
@@ -116,7 +115,8 @@ class Dynamiqs(Solver):
         # The tiny offset keeps the derivative of the square root finite, and right, at rate zero.
         jumps = [jnp.sqrt(rate + 1e-200) * operator for rate, operator in channels]
         if self.hamiltonian is not None:
-            hamiltonian = self.hamiltonian + hamiltonian
+            dense = self.hamiltonian.layout is dq.dense
+            hamiltonian = self.hamiltonian + (hamiltonian.asdense() if dense else hamiltonian)
 
         # An explicit method needs a step every few radians of the fastest phase.
         hopeless = jnp.ptp(system.energies()) * times[-1] > 5 * self.max_steps

@@ -8,6 +8,7 @@ frame turned by a further 60° about z.
 from functools import reduce
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -38,6 +39,7 @@ def frame(system: RydbergArray) -> Float[Array, "*atoms"]:
     return system.phase - np.pi / 2
 
 
+@jax.numpy_rank_promotion("allow")  # over the optional axis of atoms
 def generators(system: RydbergArray, mixed: bool) -> Generators:
     """2×2 generators for a ket, or 4×4 for a density matrix."""
     drive = np.kron(_DRIVE, _EYE) + np.kron(_EYE, _DRIVE) if mixed else _DRIVE
@@ -50,13 +52,16 @@ def generators(system: RydbergArray, mixed: bool) -> Generators:
     return Generators(main + real - remainder * np.cos(_TURNS), remainder, noise.imag[..., 1, 1])
 
 
+@jax.numpy_rank_promotion("allow")
 def dissipator(system: RydbergArray) -> Array:
     """Σ LρL† − ½{L†L, ρ} as a complex 4×4 matrix, in the drive's frame."""
     total = jnp.zeros((4, 4), complex)
     for jump in system.jumps:
         operator = jump.operator
         loss = jnp.sum(operator.conj()[:, :, None] * operator[:, None, :], axis=0)
-        anticommutator = jnp.kron(loss, _EYE.astype(complex)) + jnp.kron(_EYE.astype(complex), loss.T)
+        anticommutator = jnp.kron(loss, _EYE.astype(complex)) + jnp.kron(
+            _EYE.astype(complex), loss.T
+        )
         channel = jnp.kron(operator, operator.conj()) - anticommutator / 2
         total += jump.rate[..., None, None].astype(complex) * channel
     turns = frame(system)[..., None, None] * (_COHERENCE - _COHERENCE[:, None]).astype(float)

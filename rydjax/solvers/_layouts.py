@@ -19,6 +19,7 @@ CHECKPOINTS = 8
 """At most this many output times are used to estimate the error."""
 
 _GUIDED_FROM = {"cpu": 7, "gpu": 12}  # atoms from which a guide saves more time than it takes
+_KET_GROUP, _DENSITY_GROUP = 4, 2  # sites per Kronecker factor: 16×16 matrices for both
 _INNER_ATOMS = 2  # phases are expanded over these, to give XLA contiguous loops
 _TO_PAULI = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]], dtype=float)
 
@@ -84,7 +85,9 @@ class KetLayout(RealLayout):
     def entries(self, packed: Array) -> Entries:
         real, imaginary = packed.reshape(2, -1)
         total, difference = real + imaginary, real - imaginary
-        return lambda rows, columns: total[rows] * real[columns] - difference[rows] * imaginary[columns]
+        return lambda rows, columns: (
+            total[rows] * real[columns] - difference[rows] * imaginary[columns]
+        )
 
     def state_bytes(self) -> int:
         return 2 ** (self.atoms + 1) * self.dtype.itemsize
@@ -98,7 +101,7 @@ class KetLayout(RealLayout):
 
     def factors(self, maps: Array) -> list[Array]:
         sites = [jnp.eye(2), *self._per_atom(maps)]
-        return self._joined(sites, 4)
+        return self._joined(sites, _KET_GROUP)
 
     def distance(self, first: Array, second: Array) -> Array:
         # A change along the ket is a global phase: it moves amplitudes, but no Pauli value.
@@ -136,7 +139,10 @@ class DensityLayout(RealLayout):
 
     def unpack(self, packed: Array) -> Array:
         index, entries = jnp.arange(2**self.atoms), self.entries(packed)
-        matrix, transpose = entries(index[:, None], index[None]), entries(index[None], index[:, None])
+        matrix, transpose = (
+            entries(index[:, None], index[None]),
+            entries(index[None], index[:, None]),
+        )
         return lax.complex(matrix + transpose, matrix - transpose) / 2
 
     def entries(self, packed: Array) -> Entries:
@@ -165,7 +171,7 @@ class DensityLayout(RealLayout):
         return cos.ravel() * packed + sin.ravel() * _take(packed, swapped)
 
     def factors(self, maps: Array) -> list[Array]:
-        return self._joined(self._per_atom(maps), 2)
+        return self._joined(self._per_atom(maps), _DENSITY_GROUP)
 
     def distance(self, first: Array, second: Array) -> Array:
         # Up to signs, the values of all 4^N strings are one Kronecker transform of M.
@@ -189,7 +195,7 @@ def _take(array: Array, index: Array | np.ndarray) -> Array:
 
 
 def _kron(inner: Array, outer: Array) -> Array:
-    """outer ⊗ inner. With `inner` tiled first, the loop over entries is long enough to vectorise."""
+    """outer ⊗ inner, from widened copies, so that the loop over entries vectorises."""
     size, copies = len(inner), len(outer)
     tiled = inner @ np.tile(np.eye(size), copies)
     repeated = outer @ np.eye(copies).repeat(size, axis=1)

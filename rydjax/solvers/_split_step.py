@@ -86,7 +86,9 @@ class SplitStep(Solver):
             steps = Steps(_control.fewest_counts(found, fixed_times, self.tolerance / 4), thorough)
             return *propagate(layout, system, times, start, steps, read), found.status
         steps = Steps(jnp.where(found.status == 0, found.counts, 1), thorough)
-        states = _already_computed(system, times, start, layout=layout, steps=steps, states=found.states)
+        states = _already_computed(
+            system, times, start, layout=layout, steps=steps, states=found.states
+        )
         return states[-1], lax.map(read, states), found.status
 
     def plan(
@@ -128,7 +130,13 @@ def _look_up(by_level: Steps, levels: Array) -> Steps:
 
 @eqx.filter_custom_jvp
 def _already_computed(
-    system: RydbergArray, times: Array, start: Start, *, layout: RealLayout, steps: Steps, states: Array
+    system: RydbergArray,
+    times: Array,
+    start: Start,
+    *,
+    layout: RealLayout,
+    steps: Steps,
+    states: Array,
 ) -> Array:
     """The states that the search ended on. Only a derivative has to compute them again."""
     return states

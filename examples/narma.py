@@ -1,0 +1,42 @@
+"""NARMA2 on the single-step and the multi-step reservoir. `--atoms 10` is the paper's size."""
+
+import argparse
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from paper import paper_inputs, paper_reservoir
+
+import rydjax as rj
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--atoms", type=int, default=6)
+parser.add_argument("--plot", type=Path, default=Path("results/narma.png"))
+options = parser.parse_args()
+
+reservoir, inputs = paper_reservoir(options.atoms), paper_inputs(1000)
+targets = rj.tasks.narma(inputs)
+train, test = slice(200, 800), slice(800, 1000)  # the first 200 steps wash out the initial state
+
+windows = rj.windows(inputs, options.atoms)
+models = {
+    "single-step": rj.single_step(reservoir, windows),
+    "multi-step": rj.multi_step(reservoir, inputs)[0],
+    "linear fit to the window": windows,
+}
+
+figure, axes = plt.subplots(figsize=(9, 3.6), layout="constrained")
+axes.plot(targets[test], color="0.8", linewidth=4, label="target")
+print(f"NARMA2 test NRMSE with {options.atoms} atoms")
+for name, features in models.items():
+    predictions = rj.fit_ridge(features[train], targets[train]).predict(features[test])
+    score = rj.metrics.nrmse(targets[test], predictions)
+    print(f"  {name:25} {score:.4f}")
+    axes.plot(predictions, linewidth=1, label=f"{name} ({score:.3f})")
+
+axes.set(
+    xlim=(0, 80), xlabel="test step", ylabel="y", title=f"NARMA2, {options.atoms} atoms (NRMSE)"
+)
+figure.legend(loc="outside lower center", ncols=4, frameon=False)
+options.plot.parent.mkdir(parents=True, exist_ok=True)
+figure.savefig(options.plot, dpi=120)
+print(f"Saved {options.plot}")

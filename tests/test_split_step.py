@@ -1,0 +1,76 @@
+"""The method itself: its order, its economy and its arithmetic."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference
+from reference import paper_array, pauli_error
+
+import rydjax as rj
+from rydjax.reservoirs._batch import prepare
+from rydjax.solvers._interface import Start
+from rydjax.solvers._propagate import Steps, propagate
+
+
+@eqx.filter_jit
+def fixed_steps(system, count, thorough, guided):
+    layout = rj.solvers.SplitStep().layout(system, mixed=False)
+    start = Start(layout.pack(None), rj.states.ground(system.n_atoms) if guided else None)
+    steps = Steps(count[None], thorough)
+    return layout.unpack(propagate(layout, system, jnp.array([5.0]), start, steps, jnp.sum)[0])
+
+
+def error(system, count, thorough=False, guided=False):
+    state = fixed_steps(system, jnp.array(count), jnp.array(thorough), guided)
+    return pauli_error(state, reference.evolve(system, 5))
+
+
+GENERAL = rj.Jump([[0.3 + 0.2j, 0.5], [-0.4j, 0.1]], 2.0)
+
+
+@pytest.mark.parametrize("guided", [False, True])
+@pytest.mark.parametrize(
+    ("jump", "thorough"),
+    [(rj.noise.decay(0.5), False), (rj.noise.paper(0.1), False), (GENERAL, True)],
+    ids=["plain", "light", "thorough"],
+)
+def test_every_composition_is_of_fourth_order(jump, thorough, guided):
+    system = paper_array(3).replace(jumps=jump, phase=0.7)
+    ratio = error(system, 16, thorough, guided) / error(system, 32, thorough, guided)
+    assert np.log2(ratio) == pytest.approx(4, abs=0.3)
+
+
+def test_the_guide_cancels_most_of_a_weakly_open_systems_error():
+    system = paper_array(3).replace(jumps=rj.noise.decay(0.003), phase=0.7)
+    assert error(system, 5, guided=True) < error(system, 5) / 10
+
+
+def test_the_planned_steps_waste_little_of_the_tolerance():
+    reservoir = rj.Reservoir(paper_array(4), rj.encodings.LocalDetuning(0.1), 5.0)
+    count = int(prepare(reservoir, [0.0], None, None, carried=False).samples.plan.counts.max())
+    assert error(reservoir.system, count) < 1e-5 < error(reservoir.system, int(0.7 * count))
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("jumps", [[], [rj.noise.paper()]])
+def test_single_precision_products_never_use_tf32(jumps):
+    def products(jaxpr):
+        for equation in jaxpr.eqns:
+            if equation.primitive.name == "dot_general":
+                yield equation
+            for value in jax.tree.leaves(list(equation.params.values())):
+                if hasattr(inner := getattr(value, "jaxpr", value), "eqns"):
+                    yield from products(inner)
+
+    solver = rj.solvers.SplitStep(precision="single")
+    with jax.default_matmul_precision("default"):  # importing dynamiqs changes it
+        program = jax.make_jaxpr(lambda s: rj.evolve(s, 1.0, observables="X0", solver=solver))(
+            paper_array(7).replace(jumps=jumps)
+        )
+    single = [
+        e for e in products(program.jaxpr) if e.outvars[0].aval.dtype in ("float32", "complex64")
+    ]
+    assert single
+    assert {e.params["precision"] for e in single} == {(jax.lax.Precision.HIGHEST,) * 2}

@@ -35,6 +35,10 @@ LARGEST_TUNED = 8  # larger arrays keep these methods, since one try takes most 
 SAMPLES = {4: (2048, 128, 256), 6: (512, 16, 32), 8: (128, 2, 2), 10: (32, 1, 1)}
 
 
+def import_rydjax():
+    import rydjax  # noqa: F401
+
+
 def timed(tool, job, inputs, setting):
     start = time.perf_counter()
     features = RUNNERS[tool](job, inputs, setting)
@@ -86,6 +90,7 @@ def compare(job, peers, settings, rounds, precision):
         settings["rydjax"] = precision
 
         runs = {tool: [] for tool in ["rydjax", *peers]}
+        pools["rydjax"].submit(import_rydjax).result()
         first_call = measure(pools["rydjax"], "rydjax", job, inputs[: counts["rydjax"]], precision)
         for peer in peers:  # compile and build operators, with a step too loose to take long
             measure(pools[peer], peer, job, inputs[: counts[peer]], (*settings[peer][:-1], 1e-2))
@@ -104,7 +109,7 @@ def compare(job, peers, settings, rounds, precision):
             "peak_mb": results[-1][2] // 10**6,
             "setting": settings[tool],
         }
-    row["first_call_extra_s"] = (first_call[1] - np.median(seconds["rydjax"])) * counts["rydjax"]
+    row["compilation_s"] = (first_call[1] - np.median(seconds["rydjax"])) * counts["rydjax"]
     if peers:
         row["ratio"] = min(np.median(seconds[peer] / seconds["rydjax"]) for peer in peers)
     return row
@@ -130,7 +135,7 @@ def main():
             with options.output.open("a") as file:
                 print(json.dumps(row), file=file)
             print(f"{atoms} atoms, {row['call']}: {row.get('ratio', np.nan):.1f}x the faster peer")
-            print(f"  import and compilation: {row['first_call_extra_s']:.1f} s")
+            print(f"  compilation: {row['compilation_s']:.1f} s")
             for tool in ["rydjax", *options.peers]:
                 ms, error, memory, setting = row[tool].values()
                 print(

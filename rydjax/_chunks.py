@@ -1,12 +1,13 @@
 """Run long jobs piece by piece: from the host with a progress bar, or as a scan when traced."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from operator import itemgetter
 from threading import Event, Thread
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import PyTree
@@ -53,9 +54,33 @@ def with_clock(label: str, function: Callable[..., PyTree], *arguments: PyTree) 
 
 def vectorise(function: Callable[..., PyTree], *rows: PyTree) -> PyTree:
     """`vmap`, except that a single row runs unbatched, which XLA compiles to faster code."""
-    if len(jax.tree.leaves(rows)[0]) > 1:
+    if _count(rows) > 1:
         return jax.vmap(function)(*rows)
     return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], rows)))
+
+
+def map_chunks(
+    function: Callable[[PyTree], PyTree], rows: PyTree, size: int, label: str, threads: int = 1
+) -> PyTree:
+    """Apply `function` to chunks of `size` rows, and join the results.
+
+    It is called from the host unless `rows` are traced, so it should be a thin wrapper around a
+    compiled function. The last row is repeated to fill the last chunk.
+    """
+    if is_traced(rows):
+        return scan_chunks(lambda _, chunk, __: (None, function(chunk)), None, rows, size, label)[1]
+
+    def run(chunk: PyTree) -> PyTree:
+        return jax.device_get(function(chunk))
+
+    total, chunks = _count(rows), _host_chunks(rows, size)
+    with progress(label, total) as bar, ThreadPoolExecutor(threads) as pool:
+        pieces = [run(next(chunks))]  # alone, since it compiles
+        bar.update(min(size, total))
+        for piece in pool.map(run, chunks) if threads > 1 else map(run, chunks):
+            pieces.append(piece)
+            bar.update(min(size, total - bar.n))
+    return _join(pieces, total)
 
 
 def scan_chunks(
@@ -65,33 +90,41 @@ def scan_chunks(
     size: int,
     label: str,
 ) -> tuple[PyTree, PyTree]:
-    """Thread `carry` through `step(carry, chunk, valid) -> (carry, outputs)` over all rows.
+    """Like `map_chunks`, for `step(carry, chunk, valid) -> (carry, outputs)`.
 
-    Every chunk has `size` rows, of which the first `valid` are real; the last row is repeated to
-    fill the last chunk. `step` is called from the host unless the arguments are traced, so it
-    should be a thin wrapper around a compiled function.
+    Only a chunk's first `valid` rows are real.
     """
-    total = len(jax.tree.leaves(rows)[0])
-    starts = np.arange(0, total, size)
-    indices = np.minimum(starts[:, None] + np.arange(size), total - 1)
-    valid = np.minimum(total - starts, size)
-
+    total = _count(rows)
+    valid = np.minimum(np.arange(total, 0, -size), size)
     if is_traced((carry, rows)):
-        chunks = jax.tree.map(lambda x: x[indices], rows)
+        chunks = jax.tree.map(lambda x: x[_indices(total, size)], rows)
         body = jax.checkpoint(lambda carry, chunk: step(carry, *chunk), prevent_cse=False)
         carry, outputs = lax.scan(body, carry, (chunks, valid))
         return carry, jax.tree.map(lambda y: lax.collapse(y, 0, 2)[:total], outputs)
 
-    # Cutting and joining on the host compiles nothing, whatever the number of rows.
-    rows, pieces = jax.device_get(rows), []
+    pieces = []
     with progress(label, total) as bar:
-        for index, real in zip(indices, valid, strict=True):
-            carry, outputs = step(carry, jax.tree.map(lambda x, i=index: x[i], rows), real)
+        for chunk, real in zip(_host_chunks(rows, size), valid, strict=True):
+            carry, outputs = step(carry, chunk, real)
             pieces.append(jax.device_get(outputs))
             bar.update(int(real))
-    return carry, jax.tree.map(lambda *y: jnp.asarray(np.concatenate(y)[:total]), *pieces)
+    return carry, _join(pieces, total)
 
 
-def map_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, size: int, label: str) -> PyTree:
-    """Apply `function` to chunks of `size` rows, and join the results."""
-    return scan_chunks(lambda _, chunk, valid: (None, function(chunk)), None, rows, size, label)[1]
+def _count(rows: PyTree) -> int:
+    return len(jax.tree.leaves(rows)[0])
+
+
+def _indices(total: int, size: int) -> np.ndarray:
+    return np.minimum(np.arange(0, total, size)[:, None] + np.arange(size), total - 1)
+
+
+def _host_chunks(rows: PyTree, size: int) -> Iterator[PyTree]:
+    """Cutting and joining on the host compiles nothing, whatever the number of rows."""
+    rows = jax.device_get(rows)
+    for index in _indices(_count(rows), size):
+        yield jax.tree.map(itemgetter(index), rows)
+
+
+def _join(pieces: list[PyTree], total: int) -> PyTree:
+    return jax.tree.map(lambda *y: jax.device_put(np.concatenate(y)[:total]), *pieces)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from rydjax._checks import Numeric
 from rydjax._chunks import map_chunks, vectorise
-from rydjax._memory import chunk_size
+from rydjax._memory import chunk_size, threads_for
 from rydjax.reservoirs._batch import Evolution, Sample, prepare
 from rydjax.reservoirs._reservoir import Reservoir
 
@@ -42,8 +42,9 @@ def single_step(
     def run(chunk: tuple[Sample, Array]) -> Array:
         return evolution.unless_failed(*_run_chunk(evolution, states, chunk))
 
-    size = chunk_size(shape[0] * shape[1], evolution.layout.state_bytes())
-    features = map_chunks(run, rows, size, "single_step")
+    row_bytes = evolution.layout.state_bytes()
+    size = chunk_size(shape[0] * shape[1], row_bytes)
+    features = map_chunks(run, rows, size, "single_step", threads_for(row_bytes))
     return features if positions is None else features.reshape(*shape, -1)
 
 

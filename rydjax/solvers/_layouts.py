@@ -18,7 +18,7 @@ from rydjax.solvers._interface import Layout, Start
 CHECKPOINTS = 8
 """At most this many output times are used to estimate the error."""
 
-_GUIDED_FROM = {"cpu": 7, "gpu": 12}  # atoms from which a guide saves more time than it takes
+_GUIDED_FROM = {"cpu": 5, "gpu": 12}  # atoms from which a guide saves more time than it takes
 _KET_GROUP, _DENSITY_GROUP = 4, 2  # sites per Kronecker factor: 16×16 matrices for both
 _INNER_ATOMS = 2  # phases are expanded over these, to give XLA contiguous loops
 _TO_PAULI = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]], dtype=float)

@@ -64,9 +64,8 @@ def main():
             if error > options.tolerance:
                 print(f"case {case}: {call} is off by {error:.2e}", flush=True)
     for call, values in shares.items():
-        print(
-            f"{call:12}{len(values):5} evolutions, median {np.median(values):.2f}, worst {max(values):.2f}"
-        )
+        median, worst = np.median(values), max(values)
+        print(f"{call:12}{len(values):5} evolutions, median {median:.2f}, worst {worst:.2f}")
 
 
 if __name__ == "__main__":

@@ -138,10 +138,8 @@ def main():
             print(f"  compilation: {row['compilation_s']:.1f} s")
             for tool in ["rydjax", *options.peers]:
                 ms, error, memory, setting = row[tool].values()
-                print(
-                    f"  {tool:9}{np.median(ms):10.3f} ms  error {error:.0e}  {memory} MB  {setting}",
-                    flush=True,
-                )
+                milliseconds = f"{np.median(ms):10.3f} ms"
+                print(f"  {tool:9}{milliseconds}  error {error:.0e}  {memory} MB  {setting}")
 
 
 if __name__ == "__main__":

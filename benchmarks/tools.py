@@ -52,7 +52,7 @@ def run_rydjax(job, inputs, precision):
 
 @cache
 def sparse_model(atoms):
-    """The Hamiltonian without inputs, the occupations, the jumps, and the features as one matrix."""
+    """The Hamiltonian without inputs, the occupations, the jumps, and the features' matrix."""
 
     def embed(matrices):
         factors = [sp.csr_array(matrices.get(atom, np.eye(2))) for atom in range(atoms)]

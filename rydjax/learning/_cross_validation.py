@@ -23,7 +23,7 @@ def best_penalty(
     """
     variance = jnp.var(targets, axis=0, keepdims=True)
     targets = targets / jnp.sqrt(jnp.where(variance > 0, variance, 1.0))
-    penalties = _CANDIDATES * jnp.where(singular[0] > 0, singular[0] ** 2, 1.0)
+    penalties = jnp.where(singular[0] > 0, singular[0] ** 2, 1.0) * _CANDIDATES
     errors = held_out_errors(left, singular, targets, blocks, penalties)
     return penalties[jnp.nanargmin(errors)]
 
@@ -38,7 +38,7 @@ def held_out_errors(
     projected = basis.T @ targets
     unexplained = targets - basis @ projected
     # If the basis spans everything, what lies outside it is exactly zero, not rounding errors.
-    incomplete = (jnp.sum(singular > 0) + 1 < samples).astype(float)
+    complete = jnp.sum(singular > 0) + 1 >= samples
 
     # Blocks differ in length by at most one; rows of zeros pad the shorter ones.
     edges = np.linspace(0, samples, blocks + 1).round().astype(int)
@@ -47,21 +47,20 @@ def held_out_errors(
     padding = (rows == samples).astype(float)
     held, held_unexplained = (jnp.pad(x, ((0, 1), (0, 0)))[rows] for x in (basis, unexplained))
 
-    if longest <= basis.shape[1]:
-        outside = np.eye(longest)[None] - held @ held.mT
-        outside = incomplete * outside + (1 - incomplete) * padding[:, None] * np.eye(longest)[None]
-    else:
-        overlap = held.mT @ held
+    short = longest <= basis.shape[1]
+    gram = held @ held.mT if short else held.mT @ held
+    identity = jnp.eye(gram.shape[-1])[None]
 
     def error(penalty: Array) -> Array:
         # With the hat matrix H, held-out residuals are (1 − H_bb)⁻¹ times the fitted ones.
         removed = jnp.append(penalty / (singular**2 + penalty), 0.0)
-        fitted = incomplete * held_unexplained + held @ (removed[:, None] * projected)
-        if longest <= basis.shape[1]:
+        fitted = jnp.where(complete, 0.0, held_unexplained) + held @ (removed[:, None] * projected)
+        if short:
+            outside = jnp.where(complete, padding[:, None] * identity, identity - gram)
             residuals = _solve(outside + (held * removed[None, None]) @ held.mT, fitted)
         else:  # Woodbury's identity trades a long block for the number of features
             kept = jnp.sqrt(1 - removed)
-            inner = np.eye(len(kept))[None] - overlap * jnp.outer(kept, kept)[None]
+            inner = identity - gram * jnp.outer(kept, kept)[None]
             scale = kept[None, :, None]
             residuals = fitted + held @ (scale * _solve(inner, scale * (held.mT @ fitted)))
         return jnp.sum(residuals**2)

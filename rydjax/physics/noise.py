@@ -45,7 +45,7 @@ class Jump(eqx.Module):
         if _checks.is_traced(self.operator):
             return False
         (gg, gr), (rg, rr) = (np.asarray(self.operator) != 0).reshape(-1, 2, 2).any(axis=0)
-        return sum([gg or rr, gr, rg]) <= 1
+        return bool(sum([gg or rr, gr, rg]) <= 1)
 
 
 def decay(rate: Numeric) -> Jump:

@@ -115,7 +115,7 @@ def expectations(strings: tuple[str, ...], entries: Entries) -> Float[Array, " s
     at_once = max(_LOOKUPS_AT_ONCE >> atoms, 1)
     sums = [lax.map(sum_line, group, batch_size=at_once).ravel() for group in groups]
     factors = np.array([(1.0, -1.0, -1.0, 1.0)[string.count("Y") % 4] for string in strings])
-    return factors * jnp.concatenate(sums)[order]
+    return jnp.concatenate(sums)[order] * factors
 
 
 def _group_by_flips(

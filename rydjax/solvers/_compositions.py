@@ -34,7 +34,7 @@ def _mirrored(pattern: str, phases: list[float], maps: list[float]) -> Compositi
 def without_remainder(composition: Composition) -> Composition:
     """The same step for a system with no remainder."""
     main = np.flatnonzero(~composition.is_remainder)
-    phases = np.add.reduceat(composition.phases, [0, *(main + 1)])
+    phases = np.add.reduceat(composition.phases, np.append(0, main + 1))
     return Composition(phases, composition.maps[main], composition.is_remainder[main])
 
 

@@ -80,8 +80,8 @@ class Dynamiqs(Solver):
         self.max_steps = _checks.count(max_steps, "max_steps")
         self.hamiltonian = None if hamiltonian is None else _as_operator(hamiltonian, "hamiltonian")
         self.jumps = tuple(_as_operator(jump, "jumps") for jump in jumps)
-        constant = self.hamiltonian is not None and not callable(self.hamiltonian)
-        if constant and not _checks.is_traced(self.hamiltonian) and not self.hamiltonian.isherm():
+        term: Any = self.hamiltonian  # only constant terms have `isherm`
+        if hasattr(term, "isherm") and not _checks.is_traced(term) and not term.isherm():
             raise ValueError("`hamiltonian` must be Hermitian, got a matrix that is not.")
 
     def layout(self, system: RydbergArray, mixed: bool) -> DenseLayout:
@@ -110,6 +110,7 @@ class Dynamiqs(Solver):
         plan: None = None,
     ) -> tuple[Array, PyTree, Int[Array, ""]]:
         import dynamiqs as dq
+        from dynamiqs.method import Dopri8
 
         packed, (hamiltonian, channels) = start.packed, _operators(system)
         # The tiny offset keeps the derivative of the square root finite, and right, at rate zero.
@@ -124,7 +125,7 @@ class Dynamiqs(Solver):
         options = {
             "tsave": jnp.where(hopeless, 0.0, times),
             "t0": 0.0,
-            "method": dq.method.Dopri8(local, local / packed.size**0.5, max_steps=self.max_steps),
+            "method": Dopri8(local, local / packed.size**0.5, max_steps=self.max_steps),
             "save_states": False,
             "save_extra": lambda _, state: read(state.to_jax().reshape(packed.shape)),
             "progress_meter": False,

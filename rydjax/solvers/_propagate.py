@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.solvers import _compositions
 from rydjax.solvers._interface import Reader, Start
-from rydjax.solvers._layouts import KetLayout, RealLayout
+from rydjax.solvers._layouts import DensityLayout, KetLayout, RealLayout
 from rydjax.solvers._stepping import stepper
 
 _GUIDE_REFINEMENT = np.array([1, 3])
@@ -47,6 +47,7 @@ def propagate(
         end, duration, count = interval
         packed, guide = advance(state.packed, duration, count), state.guide
         if guide is not None:
+            assert isinstance(layout, DensityLayout)
             kets = _advance_guide(layout, system, guide, duration, count)
             weights = guide_weight(system, end, steps.thorough) * np.array([-1.0, 1.0])
             packed, guide = packed + layout.mixture(kets, weights), kets[1]

@@ -35,8 +35,17 @@ LARGEST_TUNED = 8  # larger arrays keep these methods, since one try takes most 
 SAMPLES = {4: (2048, 128, 256), 6: (512, 16, 32), 8: (128, 2, 2), 10: (32, 1, 1)}
 
 
-def import_rydjax():
-    import rydjax  # noqa: F401
+def compilation_seconds(job, inputs, precision):
+    """The time that rydjax's first call spends tracing and compiling."""
+    import jax
+
+    spans = []
+    jax.monitoring.register_event_time_span_listener(lambda _, *span, **__: spans.append(span))
+    run_rydjax(job, inputs, precision)
+    total = reached = 0
+    for start, end in sorted(spans):  # spans nest
+        total, reached = total + max(end - max(start, reached), 0), max(reached, end)
+    return total
 
 
 def timed(tool, job, inputs, setting):
@@ -90,8 +99,8 @@ def compare(job, peers, settings, rounds, precision):
         settings["rydjax"] = precision
 
         runs = {tool: [] for tool in ["rydjax", *peers]}
-        pools["rydjax"].submit(import_rydjax).result()
-        first_call = measure(pools["rydjax"], "rydjax", job, inputs[: counts["rydjax"]], precision)
+        first_call = job, inputs[: counts["rydjax"]], precision
+        compilation = pools["rydjax"].submit(compilation_seconds, *first_call).result()
         for peer in peers:  # compile and build operators, with a step too loose to take long
             measure(pools[peer], peer, job, inputs[: counts[peer]], (*settings[peer][:-1], 1e-2))
         for _ in range(rounds):
@@ -109,7 +118,7 @@ def compare(job, peers, settings, rounds, precision):
             "peak_mb": results[-1][2] // 10**6,
             "setting": settings[tool],
         }
-    row["compilation_s"] = (first_call[1] - np.median(seconds["rydjax"])) * counts["rydjax"]
+    row["compilation_s"] = compilation
     if peers:
         row["ratio"] = min(np.median(seconds[peer] / seconds["rydjax"]) for peer in peers)
     return row

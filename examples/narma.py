@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from paper import paper_inputs, paper_reservoir
+from paper import TEST, TRAIN, paper_inputs, paper_reservoir
 
 import rydjax as rj
 
@@ -15,7 +15,6 @@ options = parser.parse_args()
 
 reservoir, inputs = paper_reservoir(options.atoms), paper_inputs(1000)
 targets = rj.tasks.narma(inputs)
-train, test = slice(200, 800), slice(800, 1000)  # the first 200 steps wash out the initial state
 
 windows = rj.windows(inputs, options.atoms)
 models = {
@@ -25,11 +24,11 @@ models = {
 }
 
 figure, axes = plt.subplots(figsize=(9, 3.6), layout="constrained")
-axes.plot(targets[test], color="0.8", linewidth=4, label="target")
+axes.plot(targets[TEST], color="0.8", linewidth=4, label="target")
 print(f"NARMA2 test NRMSE with {options.atoms} atoms")
 for name, features in models.items():
-    predictions = rj.fit_ridge(features[train], targets[train]).predict(features[test])
-    score = rj.metrics.nrmse(targets[test], predictions)
+    predictions = rj.fit_ridge(features[TRAIN], targets[TRAIN]).predict(features[TEST])
+    score = rj.metrics.nrmse(targets[TEST], predictions)
     print(f"  {name:25} {score:.4f}")
     axes.plot(predictions, linewidth=1, label=f"{name} ({score:.3f})")
 

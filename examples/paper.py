@@ -4,6 +4,8 @@ import numpy as np
 
 import rydjax as rj
 
+TRAIN, TEST = slice(200, 800), slice(800, 1000)  # the first 200 steps wash out the initial state
+
 
 def paper_reservoir(atoms=10, seed=0):
     """The paper's operating point on the first `atoms` sites, with its authors' disorder draws."""

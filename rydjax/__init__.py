@@ -8,7 +8,8 @@ import sys
 import jax
 
 from rydjax import measurement, solvers
-from rydjax.learning import metrics, tasks
+from rydjax.learning import denoising, metrics, tasks
+from rydjax.learning._capacity import Capacity, ipc, memory_capacity
 from rydjax.learning._ridge import Classifier, Readout, fit_classifier, fit_ridge
 from rydjax.measurement._expect import expect
 from rydjax.physics import lattices, noise, states
@@ -21,35 +22,46 @@ from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.reservoirs._single_step import single_step
 from rydjax.reservoirs._windows import windows
 from rydjax.solvers._evolve import evolve
+from rydjax.studies import diagnostics, plot
+from rydjax.studies._grid import Grid
+from rydjax.studies._sweep import sweep
 
 jax.config.update("jax_enable_x64", True)
 
 # Let `from rydjax.lattices import chain` work wherever `rydjax.lattices.chain` does.
-for _module in (encodings, lattices, metrics, noise, states, tasks):
+for _module in (denoising, diagnostics, encodings, lattices, metrics, noise, plot, states, tasks):
     sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Capacity",
     "Classifier",
+    "Grid",
     "Jump",
     "Readout",
     "Reservoir",
     "RydbergArray",
+    "denoising",
+    "diagnostics",
     "encodings",
     "evolve",
     "expect",
     "fit_classifier",
     "fit_ridge",
+    "ipc",
     "lattices",
     "measurement",
+    "memory_capacity",
     "metrics",
     "multi_step",
     "noise",
     "paulis",
+    "plot",
     "single_step",
     "solvers",
     "states",
+    "sweep",
     "tasks",
     "windows",
 ]

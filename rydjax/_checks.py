@@ -45,6 +45,15 @@ def as_array(value: Any, name: str, dtype: type = float) -> Array:
         raise ValueError(f"`{name}` must be an array of {kind} numbers: {error}") from None
 
 
+def unless(failed: Any, value: Any, message: str) -> Any:
+    """Return `value`, or fail with the message: now, or when the program runs if it is traced."""
+    if is_traced(failed):
+        return eqx.error_if(value, failed, message)
+    if failed:
+        raise ValueError(message)
+    return value
+
+
 def require(value: Array, holds: Callable[[Any], Any], name: str, expected: str) -> Array:
     """Return `value` if the elementwise test `holds` everywhere.
 
@@ -119,14 +128,15 @@ def instance(value: Any, kind: type, name: str) -> None:
         raise ValueError(f"`{name}` must be a {kind.__name__}, got {value!r:.80}.")
 
 
-def random_key(key: Any) -> Array:
-    """One JAX random key, typed or in the older raw form."""
-    if getattr(key, "dtype", None) == np.uint32 and key.shape == (2,):
-        return jax.random.wrap_key_data(key)
+def random_key(key: Any, rows: tuple[int, ...] = ()) -> Array:
+    """One JAX random key, or one for each of `rows`; typed or in the older raw form."""
+    if getattr(key, "dtype", None) == np.uint32 and key.shape[-1:] == (2,):
+        key = jax.random.wrap_key_data(key)
     if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
         raise ValueError(f"`key` must be a JAX random key like jax.random.key(0), got {key!r:.80}.")
-    if key.ndim:
-        raise ValueError(f"`key` must be one key, got shape {key.shape}.")
+    if key.shape not in [(), rows]:
+        per_row = f" or have shape {rows}, with one per row" if rows else ""
+        raise ValueError(f"`key` must be one key{per_row}, got shape {key.shape}.")
     return key
 
 

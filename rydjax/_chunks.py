@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from operator import itemgetter
+from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Any
 
@@ -13,7 +14,9 @@ from jax import lax
 from jaxtyping import PyTree
 from tqdm import tqdm
 
+from rydjax import _processes
 from rydjax._checks import is_traced
+from rydjax._memory import workers_for
 
 QUIET_SECONDS = 3.0
 """Work that ends sooner shows no progress."""
@@ -60,27 +63,69 @@ def vectorise(function: Callable[..., PyTree], *rows: PyTree) -> PyTree:
 
 
 def map_chunks(
-    function: Callable[[PyTree], PyTree], rows: PyTree, size: int, label: str, threads: int = 1
+    function: Callable[[PyTree], PyTree],
+    rows: PyTree,
+    size: int,
+    label: str,
+    *,
+    working_bytes: int | None = None,
+    distributed: bool = False,
 ) -> PyTree:
     """Apply `function` to chunks of `size` rows, and join the results.
 
     It is called from the host unless `rows` are traced, so it should be a thin wrapper around a
-    compiled function. The last row is repeated to fill the last chunk.
+    compiled function. The last row is repeated to fill the last chunk. Given a chunk's
+    `working_bytes`, the chunks are spread over the local devices; if `distributed`, over the
+    processes too.
     """
     if is_traced(rows):
+        if distributed:
+            raise ValueError("`distributed` must be False in a traced call, got True.")
         return scan_chunks(lambda _, chunk, __: (None, function(chunk)), None, rows, size, label)[1]
 
-    def run(chunk: PyTree) -> PyTree:
-        return jax.device_get(function(chunk))
+    total, chunks = _count(rows), list(_host_chunks(rows, size))
+    if not distributed:
+        return _join(_run_locally(function, chunks, size, total, label, working_bytes), total)
+    _processes.require_same(rows, label)
+    processes, mine = jax.process_count(), chunks[jax.process_index() :: jax.process_count()]
+    parts = _processes.gather(
+        _run_locally(function, mine, size, size * len(mine), label, working_bytes)
+    )
+    return _join([parts[i % processes][i // processes] for i in range(len(chunks))], total)
 
-    total, chunks = _count(rows), _host_chunks(rows, size)
-    with progress(label, total) as bar, ThreadPoolExecutor(threads) as pool:
-        pieces = [run(next(chunks))]  # alone, since it compiles
-        bar.update(min(size, total))
-        for piece in pool.map(run, chunks) if threads > 1 else map(run, chunks):
-            pieces.append(piece)
-            bar.update(min(size, total - bar.n))
-    return _join(pieces, total)
+
+def _run_locally(
+    function: Callable[[PyTree], PyTree],
+    chunks: list[PyTree],
+    size: int,
+    total: int,
+    label: str,
+    working_bytes: int | None,
+) -> list[PyTree]:
+    devices = [None] if working_bytes is None else workers_for(working_bytes)
+    idle: SimpleQueue = SimpleQueue()
+    for device in devices:
+        idle.put(device)
+
+    def run(chunk: PyTree) -> PyTree:
+        device = idle.get()
+        try:
+            with jax.default_device(device) if len(set(devices)) > 1 else nullcontext():
+                return jax.device_get(function(chunk))
+        finally:
+            idle.put(device)
+
+    pieces = []
+    with progress(label, total) as bar, ThreadPoolExecutor(len(devices)) as pool:
+        # The first chunk compiles, so it runs alone.
+        for mapper, part in [
+            (map, chunks[:1]),
+            (pool.map if len(devices) > 1 else map, chunks[1:]),
+        ]:
+            for piece in mapper(run, part):
+                pieces.append(piece)
+                bar.update(min(size, total - bar.n))
+    return pieces
 
 
 def scan_chunks(

@@ -7,6 +7,7 @@ from reference import paper_array
 from rydjax.encodings import LocalDetuning
 
 import rydjax as rj
+from rydjax.measurement import DerandomizedShadow, FixedBases, Gaussian, RandomShadow, Record
 from rydjax.solvers import SplitStep
 
 pytestmark = pytest.mark.core
@@ -15,6 +16,12 @@ PAIR = paper_array(2)
 RESERVOIR = rj.Reservoir(PAIR, LocalDetuning(0.1), 1.0)
 THIRTY = rj.RydbergArray(rj.lattices.chain(30), jumps=rj.noise.decay(0.1))
 NAN = float("nan")
+KEY = jax.random.key(0)
+
+
+def measure(measurement, observables="Z0", key=KEY):
+    return rj.expect(observables, [1, 0, 0, 0], measurement=measurement, key=key)
+
 
 BAD_CALLS = {
     r"`positions` must have shape .* got shape \(2, 4\)": lambda: rj.RydbergArray(np.eye(2, 4)),
@@ -84,6 +91,39 @@ BAD_CALLS = {
     ),
     "the detuning is fast": lambda: rj.single_step(RESERVOIR, [0, 1e12]),
     "the noise is fast": lambda: rj.evolve(PAIR.replace(jumps=rj.noise.paper(1e12)), 10),
+    "`shots` must be a positive whole number.* got 0": lambda: RandomShadow(0),
+    r"`shots` must be .* got \(10, -5\)": lambda: DerandomizedShadow((10, -5)),
+    "`shots` must be .* got 2.5": lambda: FixedBases(2.5),
+    "at most 2\\^32": lambda: measure(FixedBases(10**12)),
+    "`key` is needed, since RandomShadow": lambda: measure(RandomShadow(1), key=None),
+    "`key` is needed, since Gaussian": lambda: rj.multi_step(
+        RESERVOIR, [0], measurement=Gaussian(RandomShadow(1))
+    ),
+    r"one key or have shape \(2,\)": lambda: rj.single_step(
+        RESERVOIR, [0, 1], measurement=RandomShadow(1), key=jax.random.split(KEY, 3)
+    ),
+    "never uses the bases that 'YI' needs": lambda: measure(RandomShadow(1, "XZ"), "Y0"),
+    "never uses the bases that 'XZ' needs": lambda: measure(FixedBases(9, ["X", "Z"]), "XZ"),
+    "never uses the bases that 'XI' needs": lambda: rj.single_step(
+        RESERVOIR, [0], measurement=Gaussian(FixedBases(9)), key=KEY
+    ),
+    "`bases` must have one letter": lambda: measure(FixedBases(9, "XYZ")),
+    "`weights` must have one value for each": lambda: measure(DerandomizedShadow(9, [1, 2])),
+    "`weights` must be finite and positive": lambda: DerandomizedShadow(9, [1, 0]),
+    "`groups` must be at most": lambda: RandomShadow(3, groups=4),
+    "A median has no exact covariance": lambda: measure(Gaussian(RandomShadow(9, groups=3))),
+    "add up to less than 1": lambda: FixedBases(9, readout_error=(0.5, 0.5)),
+    r"\(2,\) or \(2, 2\)": lambda: measure(FixedBases(9, readout_error=np.zeros((2, 3)))),
+    "needs the `readout_error`": lambda: FixedBases(9, correct_readout=True),
+    "`measurement` must be a Measurement": lambda: measure(1000),
+    "`bits` must be 0 or 1, got -1": lambda: FixedBases(1).estimate("Z0", Record("Z", [[1, -1]])),
+    "`bases` must be X, Y, Z": lambda: FixedBases(1).estimate("Z0", Record("ZQ", [[1, 0]])),
+    "among the axes XZ": lambda: RandomShadow(1, "XZ").estimate("Z0", Record("ZY", [[1, 0]])),
+    "recorded shots": lambda: rj.single_step(
+        RESERVOIR, np.zeros(10**4), measurement=RandomShadow(10**9, record=True), key=KEY
+    ),
+    "2 or more repetitions": lambda: rj.denoising.fit_eigentasks(np.eye(3), 10),
+    "`rank` must be at most 3": lambda: rj.denoising.fit_truncation(np.eye(3), 4),
     "Use precision='double'": lambda: rj.evolve(
         PAIR, 10, solver=SplitStep(1e-8, precision="single")
     ),

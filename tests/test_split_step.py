@@ -19,7 +19,9 @@ def fixed_steps(system, count, thorough, guided):
     layout = rj.solvers.SplitStep().layout(system, mixed=False)
     start = Start(layout.pack(None), rj.states.ground(system.n_atoms) if guided else None)
     steps = Steps(count[None], thorough)
-    return layout.unpack(propagate(layout, system, jnp.array([5.0]), start, steps, jnp.sum)[0])
+    return layout.unpack(
+        propagate(layout, system, jnp.array([5.0]), start, steps, lambda *_: None)[0]
+    )
 
 
 def error(system, count, thorough=False, guided=False):

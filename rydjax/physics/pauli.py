@@ -12,11 +12,14 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from rydjax import _checks
+from rydjax.physics._tensors import kronecker_apply
 
 Entries = Callable[[Int[Array, " basis"], Int[Array, " basis"]], Float[Array, " basis"]]
 """Looks up Re ρ + Im ρ at given rows and columns. That real matrix determines ρ."""
 
 _LOOKUPS_AT_ONCE = 2**20
+_SIGN_BY_Y_COUNT = np.array([1.0, -1.0, -1.0, 1.0])  # modulo 4
+_TO_PAULI = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]]).T
 
 
 def paulis(
@@ -114,8 +117,35 @@ def expectations(strings: tuple[str, ...], entries: Entries) -> Float[Array, " s
     groups, order = _group_by_flips(strings)
     at_once = max(_LOOKUPS_AT_ONCE >> atoms, 1)
     sums = [lax.map(sum_line, group, batch_size=at_once).ravel() for group in groups]
-    factors = np.array([(1.0, -1.0, -1.0, 1.0)[string.count("Y") % 4] for string in strings])
+    factors = _SIGN_BY_Y_COUNT[[string.count("Y") % 4 for string in strings]]
     return jnp.concatenate(sums)[order] * factors
+
+
+def all_values(interleaved: Float[Array, " entries"]) -> Float[Array, " strings"]:
+    """⟨P⟩ for all 4^N strings, in base 4 with the digits I, X, Y, Z, from an interleaved M."""
+    pairs, odd = divmod(interleaved.size.bit_length() // 2, 2)
+    factors = [np.kron(_TO_PAULI, _TO_PAULI)] * pairs + [_TO_PAULI] * odd
+    values = kronecker_apply(interleaved, [jnp.asarray(f, interleaved.dtype) for f in factors])
+    index = lax.iota(np.uint32, values.size)
+    y_count = lax.population_count(index >> 1 & ~index & 0x55555555)
+    return jnp.where((y_count + 1) & 2, -values, values)
+
+
+def action(string: str) -> tuple[Int[Array, " basis"], Float[Array, " basis"]]:
+    """Up to a power of i, the string takes basis ket a to signs[a] times ket flipped[a]."""
+    basis = jnp.arange(2 ** len(string))
+    return basis ^ _mask(string, "XY"), 1.0 - 2 * (
+        lax.population_count(basis & _mask(string, "YZ")) & 1
+    )
+
+
+def _mask(string: str, letters: str) -> int:
+    return int("".join("01"[letter in letters] for letter in string), 2)
+
+
+def as_codes(strings: Iterable[str]) -> Int[np.ndarray, "strings atoms"]:
+    """Strings of equal length as the digits 0 to 3 for I, X, Y and Z."""
+    return np.array([["IXYZ".index(letter) for letter in string] for string in strings], np.int8)
 
 
 def _group_by_flips(
@@ -123,17 +153,14 @@ def _group_by_flips(
 ) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
     """Rectangular groups of (flip masks, their sign masks), and each string's place in them."""
 
-    def mask(string: str, letters: str) -> int:
-        return int("".join("01"[letter in letters] for letter in string), 2)
-
     sharing: dict[int, list[int]] = defaultdict(list)
     for index, string in enumerate(strings):
-        sharing[mask(string, "XY")].append(index)
+        sharing[_mask(string, "XY")].append(index)
     by_size: dict[int, list[int]] = defaultdict(list)
     for flips, members in sharing.items():
         by_size[len(members).bit_length()].append(flips)
 
-    signed = np.array([mask(string, "YZ") for string in strings])
+    signed = np.array([_mask(string, "YZ") for string in strings])
     groups, slots = [], []
     for flips in by_size.values():
         width = max(len(sharing[flip]) for flip in flips)

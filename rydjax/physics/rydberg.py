@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Complex, Float
 
 from rydjax import _checks
 from rydjax._checks import Numeric
@@ -105,6 +105,19 @@ class RydbergArray(eqx.Module):
         within_low = jnp.sum(low @ quadratic[split:, split:] * low, axis=1)
         between = high @ couplings[:split, split:] @ low.T
         return (within_high[:, None] + between + within_low[None]).ravel()
+
+    @eqx.filter_jit
+    def hamiltonian(self) -> Complex[Array, "basis basis"]:
+        """The dense Hamiltonian."""
+        rows, columns = jnp.ogrid[: 2**self.n_atoms, : 2**self.n_atoms]
+        raising = jnp.broadcast_to(self.rabi / 2 * jnp.exp(1j * self.phase), self.n_atoms)
+        matrix = jnp.diag(self.energies()).astype(complex)
+        for atom, amplitude in enumerate(raising):
+            flips_atom = (rows ^ columns) == 1 << (self.n_atoms - 1 - atom)
+            matrix += jnp.where(
+                flips_atom, jnp.where(rows > columns, amplitude, amplitude.conj()), 0
+            )
+        return matrix
 
 
 def occupations(atoms: int) -> Float[np.ndarray, "basis atoms"]:

@@ -1,15 +1,23 @@
 """Turn a reservoir and its inputs into a stack of encoded systems, ready to evolve."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from rydjax import _checks
 from rydjax._checks import Numeric
-from rydjax.physics import pauli
+from rydjax.measurement._interface import (
+    Estimate,
+    Measurement,
+    View,
+    as_measurement,
+    key_at,
+    map_columns,
+)
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.states import as_state
 from rydjax.reservoirs._reservoir import Reservoir
@@ -23,19 +31,37 @@ class Evolution(eqx.Module):
 
     solver: Solver
     layout: Layout
-    times: Float[Array, " times"]
+    measurement: Measurement
+    times: Float[Array, "*times"]
     observables: tuple[str, ...] = eqx.field(static=True)
 
-    def run(self, start: Start, sample: "Sample") -> tuple[Array, Array, Array]:
-        """Evolve under one sample. Returns the last state, the features and a status."""
+    def run(self, start: Start, sample: "Sample") -> tuple[Array, Estimate, Array]:
+        """Evolve under one sample. Returns the last state, what each probe found, and a status."""
+        layout = self.layout
 
-        def read(packed: Array) -> Array:
-            return pauli.expectations(self.observables, self.layout.entries(packed))
+        def read(packed: Array, probe: Array) -> Estimate:
+            view = View(layout.entries(packed), None if layout.mixed else layout.unpack(packed))
+            return self.measurement.measure(self.observables, view, key_at(sample.key, probe))
 
-        packed, features, status = self.solver.advance(
-            self.layout, sample.system, self.times, start, read, sample.plan
+        return self.solver.advance(
+            layout, sample.system, self.times.ravel(), start, read, sample.plan
         )
-        return packed, features.ravel(), status
+
+    def row_bytes(self) -> int:
+        """The weight of one sample in a chunk."""
+        measuring = self.measurement.working_bytes(self.observables, self.layout.mixed)
+        return self.layout.state_bytes() + measuring // 32
+
+    def working_bytes(self) -> int:
+        measuring = self.measurement.working_bytes(self.observables, self.layout.mixed)
+        return self.layout.working_bytes(self.times.size) + measuring
+
+    @eqx.filter_jit
+    def features(self, found: Estimate, rows: tuple[int, ...]) -> Any:
+        """The user's result, from leaves whose first axis is the flattened `rows`."""
+        found = jax.tree.map(lambda x: x.reshape(*rows, *self.times.shape, *x.shape[2:]), found)
+        result = self.measurement.arrange(found, len(rows) + self.times.ndim)
+        return map_columns(lambda x: lax.collapse(x, x.ndim - 1 - self.times.ndim), result)
 
     def unless_failed(self, result: PyTree, status: Array) -> PyTree:
         return self.solver.unless_failed(result, status, self.layout.atoms)
@@ -44,6 +70,7 @@ class Evolution(eqx.Module):
 class Sample(NamedTuple):
     system: RydbergArray
     plan: PyTree
+    key: Array | None
 
 
 class Batch(NamedTuple):
@@ -52,6 +79,8 @@ class Batch(NamedTuple):
     """Leading axes (realisations, inputs)."""
     states: Array | None
     """Leading axis: realisations."""
+    rows: tuple[int, ...]
+    """The leading axes that the user sees."""
 
 
 def prepare(
@@ -60,10 +89,12 @@ def prepare(
     state: Numeric | None,
     positions: Numeric | None,
     carried: bool,
+    measurement: Measurement | None = None,
+    key: PRNGKeyArray | None = None,
 ) -> Batch:
     """Check the arguments, encode every input, and let the solver plan its steps."""
     _checks.instance(reservoir, Reservoir, "reservoir")
-    solver, times = reservoir.solver, check_times(reservoir.times).ravel()
+    solver, times = reservoir.solver, check_times(reservoir.times)
     inputs = _checks.table(inputs, "inputs")
     stack = _as_stack(positions, reservoir.system)
     states = _as_states(state, reservoir.system.n_atoms, None if positions is None else len(stack))
@@ -71,14 +102,28 @@ def prepare(
     bases, systems, only_detuning = _encode(reservoir, stack, inputs)
     systems = systems.checked()
     layout = solver.layout(systems, mixed=states is not None and states.ndim == 3)
-    features = 8 * len(inputs) * reservoir.n_features
-    layout.require_room(len(times), len(stack) * (features + carried * layout.unpacked_bytes()))
+    measurement = as_measurement(measurement, reservoir.observables)
+    rows = (len(inputs),) if positions is None else (len(stack), len(inputs))
+    keys = jax.tree.map(
+        lambda x: x.reshape(len(stack), len(inputs), -1), measurement.keys(key, rows)
+    )
+
+    results = len(inputs) * times.size * measurement.output_bytes(reservoir.observables)
+    results += carried * layout.unpacked_bytes()
+    measuring = measurement.working_bytes(reservoir.observables, layout.mixed)
+    layout.require_room(times.size, measuring + 3 * len(stack) * results)  # joining copies them
 
     plans = None
     if only_detuning:
-        plans = solver.plan(layout, bases, systems.detuning, times, states, carried)
-    evolution = Evolution(solver, layout, times, reservoir.observables)
-    return Batch(evolution, Sample(systems, plans), states)
+        plans = solver.plan(layout, bases, systems.detuning, times.ravel(), states, carried)
+    evolution = Evolution(solver, layout, measurement, times, reservoir.observables)
+    return Batch(evolution, Sample(systems, plans, keys), states, rows)
+
+
+@jax.jit
+def flatten_rows(tree: PyTree) -> PyTree:
+    """Merge the axes of realisations and inputs."""
+    return jax.tree.map(lambda x: lax.collapse(x, 0, 2), tree)
 
 
 def _encode(

@@ -1,19 +1,26 @@
 """The multi-step architecture: one state is carried through a series of inputs."""
 
+from collections.abc import Callable
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from rydjax._checks import Numeric
 from rydjax._chunks import map_chunks, scan_chunks, vectorise
 from rydjax._memory import chunk_size
-from rydjax.reservoirs._batch import Evolution, Sample, prepare
+from rydjax.measurement import Estimate, Measurement
+from rydjax.reservoirs._batch import Evolution, Sample, flatten_rows, prepare
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.solvers._interface import Layout, Start
 
 _LONGEST_BLOCK = 64  # steps in one compiled call
+
+Keep = Callable[[Layout, Array, Estimate], PyTree]
+"""What to keep of a step, given all realisations' packed states and measurements."""
 
 
 def multi_step(
@@ -22,8 +29,11 @@ def multi_step(
     state: Numeric | None = None,
     *,
     positions: Numeric | None = None,
-) -> tuple[Float[Array, "*realisations steps features"], Array]:
-    """The features after each input of a series, and the last state.
+    measurement: Measurement | None = None,
+    key: PRNGKeyArray | None = None,
+    distributed: bool = False,
+) -> tuple[Any, Array]:
+    """The features after each input of a series, with shape (steps, features), and the last state.
 
     Each input is held for one step. Passing the returned state back continues the run.
 
@@ -34,6 +44,12 @@ def multi_step(
         positions: A stack of disorder realisations, shape (realisations, atoms, dimensions), to
             use instead of the system's positions. The results, and `state` if given, then have
             a leading axis of realisations.
+        measurement: A protocol from `rj.measurement`; the default is exact. Its axes of shot counts
+            and repetitions come first. Shot noise touches the features, never the state.
+        key: The random key of the shots. Row i draws from `fold_in(key, i)`, counting through the
+            realisations; or give one key per row. Using a key again repeats the noise.
+        distributed: Share the realisations among the processes of `jax.distributed`, each of which
+            must make the same call. All local devices are used in any case.
 
     >>> atoms = rj.RydbergArray(rj.lattices.chain(2), jumps=[rj.noise.decay(0.1)])
     >>> reservoir = rj.Reservoir(atoms, rj.encodings.LocalDetuning(0.1), times=10.0)
@@ -41,23 +57,44 @@ def multi_step(
     >>> features.shape, state.shape
     ((3, 8), (4, 4))
     """
-    evolution, samples, states = prepare(reservoir, inputs, state, positions, carried=True)
-    layout = evolution.layout
-    size = chunk_size(len(samples.system.c6), layout.state_bytes())
-    block = chunk_size(_LONGEST_BLOCK, size * layout.state_bytes())
+    evolution, samples, states, rows = prepare(
+        reservoir, inputs, state, positions, True, measurement, key
+    )
+    size = chunk_size(len(samples.system.c6), evolution.row_bytes())
 
-    def run_block(packed: Array, steps: Sample, valid: Array) -> tuple[Array, Array]:
-        *result, status = _run_block(evolution, packed, steps, jnp.asarray(valid))
-        return evolution.unless_failed(tuple(result), status)
-
-    def run(realisations: tuple[Sample, Array | None]) -> tuple[Array, Array]:
-        packed, steps = _start(layout, *realisations)
-        return _finish(layout, *scan_chunks(run_block, packed, steps, block, "multi_step"))
+    def run(realisations: tuple[Sample, Array | None]) -> tuple[Estimate, Array]:
+        return _finish(evolution.layout, *run_series(evolution, *realisations, _features))
 
     if positions is None:
-        features, last = run((samples, states))
-        return features[0], last[0]
-    return map_chunks(run, (samples, states), size, "realisations")
+        found, (last,) = run((samples, states))
+    else:
+        found, last = map_chunks(
+            run,
+            (samples, states),
+            size,
+            "realisations",
+            working_bytes=size * evolution.working_bytes(),
+            distributed=distributed,
+        )
+    return evolution.features(flatten_rows(found), rows), last
+
+
+def run_series(
+    evolution: Evolution, samples: Sample, states: Array | None, keep: Keep
+) -> tuple[Array, PyTree]:
+    """Run realisations side by side. Returns their packed last states, and `keep` of each step."""
+    packed, steps = _start(evolution.layout, samples, states)
+
+    def run_block(packed: Array, steps: Sample, valid: Array) -> tuple[Array, PyTree]:
+        *result, status = _run_block(evolution, packed, steps, jnp.asarray(valid), keep)
+        return evolution.unless_failed(tuple(result), status)
+
+    block = chunk_size(_LONGEST_BLOCK, len(packed) * evolution.row_bytes())
+    return scan_chunks(run_block, packed, steps, block, "multi_step")
+
+
+def _features(layout: Layout, packed: Array, found: Estimate) -> Estimate:
+    return found
 
 
 @eqx.filter_jit
@@ -68,25 +105,25 @@ def _start(layout: Layout, samples: Sample, states: Array | None) -> tuple[Array
 
 
 @eqx.filter_jit
-def _finish(layout: Layout, packed: Array, features: Array) -> tuple[Array, Array]:
-    return features.swapaxes(0, 1), vectorise(layout.unpack, packed)
+def _finish(layout: Layout, packed: Array, found: Estimate) -> tuple[Estimate, Array]:
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), found), vectorise(layout.unpack, packed)
 
 
 @eqx.filter_jit
 def _run_block(
-    evolution: Evolution, packed: Array, steps: Sample, valid: Array
-) -> tuple[Array, Array, Array]:
-    features = jnp.zeros((len(packed), len(evolution.times) * len(evolution.observables)))
-    nothing = features, jnp.zeros(len(packed), int)
+    evolution: Evolution, packed: Array, steps: Sample, valid: Array, keep: Keep
+) -> tuple[Array, PyTree, Array]:
+    @jax.jit  # traced once for both its shapes and its use
+    def advance(packed: Array, samples: Sample) -> tuple[Array, PyTree]:
+        packed, found, status = vectorise(evolution.run, Start(packed), samples)
+        return packed, (keep(evolution.layout, packed, found), status)
 
-    def step(packed: Array, row: tuple[Array, Sample]) -> tuple[Array, list[Array]]:
+    def idle(packed: Array, samples: Sample) -> tuple[Array, PyTree]:
+        return packed, jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, packed, samples)[1])
+
+    def step(packed: Array, row: tuple[Array, Sample]) -> tuple[Array, PyTree]:
         index, samples = row
-        packed, *outputs = lax.cond(
-            index < valid,
-            lambda: vectorise(evolution.run, Start(packed), samples),
-            lambda: (packed, *nothing),
-        )
-        return packed, outputs
+        return lax.cond(index < valid, advance, idle, packed, samples)
 
-    packed, (features, status) = lax.scan(step, packed, (jnp.arange(len(steps.system.c6)), steps))
-    return packed, features, status
+    packed, outputs = lax.scan(step, packed, (jnp.arange(len(steps.system.c6)), steps))
+    return packed, *outputs

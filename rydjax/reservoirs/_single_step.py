@@ -1,15 +1,16 @@
 """The single-step architecture: every input evolves the same initial state."""
 
+from typing import Any
+
 import equinox as eqx
-import jax
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, PRNGKeyArray
 
 from rydjax._checks import Numeric
 from rydjax._chunks import map_chunks, vectorise
-from rydjax._memory import chunk_size, threads_for
-from rydjax.reservoirs._batch import Evolution, Sample, prepare
+from rydjax._memory import chunk_size
+from rydjax.measurement import Estimate, Measurement
+from rydjax.reservoirs._batch import Evolution, Sample, flatten_rows, prepare
 from rydjax.reservoirs._reservoir import Reservoir
 
 
@@ -19,8 +20,13 @@ def single_step(
     state: Numeric | None = None,
     *,
     positions: Numeric | None = None,
-) -> Float[Array, "*realisations samples features"]:
-    """The features of independent samples. For a time series, pass `rj.windows(series, length)`.
+    measurement: Measurement | None = None,
+    key: PRNGKeyArray | None = None,
+    distributed: bool = False,
+) -> Any:
+    """The features of independent samples, with shape (samples, features).
+
+    For a time series, pass `rj.windows(series, length)`.
 
     Args:
         reservoir: What to run.
@@ -29,35 +35,43 @@ def single_step(
         positions: A stack of disorder realisations, shape (realisations, atoms, dimensions), to
             use instead of the system's positions. The features, and `state` if given, then have
             a leading axis of realisations.
+        measurement: A protocol from `rj.measurement`; the default is exact. Its axes of shot counts
+            and repetitions come first.
+        key: The random key of the shots. Row i draws from `fold_in(key, i)`, counting through the
+            realisations; or give one key per row. Using a key again repeats the noise.
+        distributed: Share the samples among the processes of `jax.distributed`, each of which must
+            make the same call. All local devices are used in any case.
 
     >>> atoms = rj.RydbergArray(rj.lattices.chain(2))
     >>> reservoir = rj.Reservoir(atoms, rj.encodings.LocalDetuning(0.1), times=10.0)
     >>> rj.single_step(reservoir, [[0.1, 0.2], [0.3, 0.4], [0.5, 0.6]]).shape
     (3, 8)
     """
-    evolution, samples, states = prepare(reservoir, inputs, state, positions, carried=False)
-    shape = samples.system.c6.shape
-    rows = _flatten(samples), np.repeat(np.arange(shape[0]), shape[1])
+    evolution, samples, states, rows = prepare(
+        reservoir, inputs, state, positions, False, measurement, key
+    )
+    realisations, each = samples.system.c6.shape
 
-    def run(chunk: tuple[Sample, Array]) -> Array:
+    def run(chunk: tuple[Sample, Array]) -> Estimate:
         return evolution.unless_failed(*_run_chunk(evolution, states, chunk))
 
-    row_bytes = evolution.layout.state_bytes()
-    size = chunk_size(shape[0] * shape[1], row_bytes)
-    features = map_chunks(run, rows, size, "single_step", threads_for(row_bytes))
-    return features if positions is None else features.reshape(*shape, -1)
-
-
-@jax.jit
-def _flatten(samples: Sample) -> Sample:
-    return jax.tree.map(lambda x: lax.collapse(x, 0, 2), samples)
+    size = chunk_size(realisations * each, evolution.row_bytes())
+    found = map_chunks(
+        run,
+        (flatten_rows(samples), np.repeat(np.arange(realisations), each)),
+        size,
+        "single_step",
+        working_bytes=size * evolution.working_bytes(),
+        distributed=distributed,
+    )
+    return evolution.features(found, rows)
 
 
 @eqx.filter_jit
 def _run_chunk(
     evolution: Evolution, states: Array | None, chunk: tuple[Sample, Array]
-) -> tuple[Array, Array]:
-    def run(sample: Sample, realisation: Array) -> tuple[Array, Array]:
+) -> tuple[Estimate, Array]:
+    def run(sample: Sample, realisation: Array) -> tuple[Estimate, Array]:
         state = None if states is None else states[realisation if len(states) > 1 else 0]
         return evolution.run(evolution.layout.start(state), sample)[1:]
 

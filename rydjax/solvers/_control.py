@@ -72,7 +72,7 @@ def search(
         last, counts = carry
         # Under vmap this runs for finished samples too, which must not hold up the others.
         steps = Steps(jnp.where(unfinished(carry), counts, 1), thorough)
-        states = propagate(layout, system, times, start, steps, lambda state: state)[1]
+        states = propagate(layout, system, times, start, steps, lambda state, _: state)[1]
         difference = lax.map(lambda pair: layout.distance(*pair), (states, last.states))
         difference = jnp.nan_to_num(difference, nan=1e9, posinf=1e9).max()
 

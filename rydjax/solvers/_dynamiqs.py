@@ -127,7 +127,9 @@ class Dynamiqs(Solver):
             "t0": 0.0,
             "method": Dopri8(local, local / packed.size**0.5, max_steps=self.max_steps),
             "save_states": False,
-            "save_extra": lambda _, state: read(state.to_jax().reshape(packed.shape)),
+            "save_extra": lambda time, state: read(
+                state.to_jax().reshape(packed.shape), jnp.sum(times < time)
+            ),
             "progress_meter": False,
         }
         initial = dq.asqarray(packed.reshape(len(packed), -1), dims=(2,) * layout.atoms)

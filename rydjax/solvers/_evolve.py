@@ -65,7 +65,7 @@ def _evolve(
     state: Array | None,
     strings: tuple[str, ...] | None,
 ) -> tuple[Array, Array]:
-    def read(packed: Array) -> Array:
+    def read(packed: Array, _: Array) -> Array:
         if strings is None:
             return layout.unpack(packed)
         return pauli.expectations(strings, layout.entries(packed))

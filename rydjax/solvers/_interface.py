@@ -14,8 +14,8 @@ from rydjax._memory import require_memory
 from rydjax.physics.pauli import Entries
 from rydjax.physics.rydberg import RydbergArray
 
-Reader = Callable[[Array], PyTree]
-"""Reduces a packed state to what is kept of it."""
+Reader = Callable[[Array, Int[Array, ""]], PyTree]
+"""Reduces a packed state, given the index of its output time, to what is kept of it."""
 
 
 class Start(NamedTuple):
@@ -64,7 +64,7 @@ class Layout(eqx.Module):
         remedies = [
             "fewer atoms",
             *["a ket with no jumps"] * self.mixed,
-            "fewer output times or samples",
+            "fewer output times, samples or recorded shots",
             "`observables` instead of states",
         ]
         require_memory(

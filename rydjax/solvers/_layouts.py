@@ -12,7 +12,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from rydjax.physics.pauli import Entries
+from rydjax.physics._tensors import interleaved_indices, split_bits, spread_bits, take
+from rydjax.physics.pauli import Entries, all_values
 from rydjax.solvers._interface import Layout, Start
 
 CHECKPOINTS = 8
@@ -21,7 +22,6 @@ CHECKPOINTS = 8
 _GUIDED_FROM = {"cpu": 5, "gpu": 12}  # atoms from which a guide saves more time than it takes
 _KET_GROUP, _DENSITY_GROUP = 4, 2  # sites per Kronecker factor: 16×16 matrices for both
 _INNER_ATOMS = 2  # phases are expanded over these, to give XLA contiguous loops
-_TO_PAULI = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]], dtype=float)
 
 
 class RealLayout(Layout):
@@ -34,7 +34,7 @@ class RealLayout(Layout):
 
     @abstractmethod
     def factors(self, maps: Float[Array, "*atoms n n"]) -> list[Array]:
-        """Join the atoms' maps into a few Kronecker factors for `apply`."""
+        """Join the atoms' maps into a few Kronecker factors for `kronecker_apply`."""
 
     @abstractmethod
     def distance(self, first: Array, second: Array) -> Float[Array, ""]:
@@ -43,20 +43,6 @@ class RealLayout(Layout):
     @abstractmethod
     def norm(self, packed: Array) -> Float[Array, ""]:
         """The divisor that normalises the state."""
-
-    def apply(self, packed: Array, factors: list[Array]) -> Array:
-        """Multiply by the Kronecker product of the factors.
-
-        Each product moves the leading axis to the end, so nothing is ever transposed.
-        """
-        for factor in factors:
-            packed = lax.dot_general(
-                packed.reshape(len(factor), -1),
-                factor,
-                (((0,), (0,)), ((), ())),
-                precision=lax.Precision.HIGHEST,
-            ).ravel()
-        return packed
 
     def _joined(self, sites: list[Array], most: int) -> list[Array]:
         """Transposed Kronecker products of groups of at most `most` sites, as even as can be."""
@@ -146,8 +132,8 @@ class DensityLayout(RealLayout):
         return lax.complex(matrix + transpose, matrix - transpose) / 2
 
     def entries(self, packed: Array) -> Entries:
-        spread = jnp.asarray(_spread_bits(self.atoms))
-        return lambda rows, columns: _take(packed, 2 * spread[rows] + spread[columns])
+        spread = jnp.asarray(spread_bits(self.atoms))
+        return lambda rows, columns: take(packed, 2 * spread[rows] + spread[columns])
 
     def state_bytes(self) -> int:
         return 4**self.atoms * self.dtype.itemsize
@@ -159,39 +145,30 @@ class DensityLayout(RealLayout):
         # Entry (r, c) turns by θ = θᵣ − θ_c, which takes M to cos θ · M + sin θ · Mᵀ. Expanding the
         # table by a product, which XLA cannot fuse, lets it vectorise the loop over the state.
         inner = min(self.atoms, _INNER_ATOMS)
-        expansion = np.eye(2**inner, dtype=self.dtype)[:, np.concatenate(_split_bits(inner))]
+        expansion = np.eye(2**inner, dtype=self.dtype)[:, np.concatenate(split_bits(inner))]
         table = jnp.matmul(table.reshape(-1, 2**inner), expansion, precision=lax.Precision.HIGHEST)
         table = table.reshape(2, -1, 2, 4**inner)
-        rows, columns = _split_bits(self.atoms - inner)
-        cos_r, sin_r = _take(table[0, :, 0], rows), _take(table[1, :, 0], rows)
-        cos_c, sin_c = _take(table[0, :, 1], columns), _take(table[1, :, 1], columns)
+        rows, columns = split_bits(self.atoms - inner)
+        cos_r, sin_r = take(table[0, :, 0], rows), take(table[1, :, 0], rows)
+        cos_c, sin_c = take(table[0, :, 1], columns), take(table[1, :, 1], columns)
         cos, sin = cos_r * cos_c + sin_r * sin_c, sin_r * cos_c - cos_r * sin_c
         index = lax.iota(np.uint32, packed.size)
         swapped = ((index & 0x55555555) << 1) | ((index >> 1) & 0x55555555)
-        return cos.ravel() * packed + sin.ravel() * _take(packed, swapped)
+        return cos.ravel() * packed + sin.ravel() * take(packed, swapped)
 
     def factors(self, maps: Array) -> list[Array]:
         return self._joined(self._per_atom(maps), _DENSITY_GROUP)
 
     def distance(self, first: Array, second: Array) -> Array:
-        # Up to signs, the values of all 4^N strings are one Kronecker transform of M.
-        values = self.apply(second - first, self.factors(jnp.asarray(_TO_PAULI)))
+        values = all_values(second - first)
         return jnp.where(jnp.isnan(values), jnp.inf, abs(values)).max().astype(float)
 
     def norm(self, packed: Array) -> Array:
-        return jnp.sum(packed[3 * _spread_bits(self.atoms)].astype(float))
+        return jnp.sum(packed[3 * spread_bits(self.atoms)].astype(float))
 
     def _interleave(self, matrix: Array) -> Array:
-        """Pack M, with index tables of the square root of its size."""
-        low = self.atoms // 2
-        (outer_r, outer_c), (inner_r, inner_c) = _split_bits(self.atoms - low), _split_bits(low)
-        outer = jnp.asarray((outer_r << self.atoms | outer_c) << low)
-        inner = jnp.asarray(inner_r << self.atoms | inner_c)
-        return _take(matrix.ravel(), outer[:, None] + inner[None]).ravel().astype(self.dtype)
-
-
-def _take(array: Array, index: Array | np.ndarray) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        rows, columns = interleaved_indices(self.atoms)
+        return take(matrix.ravel(), rows << self.atoms | columns).astype(self.dtype)
 
 
 def _kron(inner: Array, outer: Array) -> Array:
@@ -200,15 +177,3 @@ def _kron(inner: Array, outer: Array) -> Array:
     tiled = inner @ np.tile(np.eye(size), copies)
     repeated = outer @ np.eye(copies).repeat(size, axis=1)
     return (repeated[:, None] * tiled[None]).reshape(copies * size, -1)
-
-
-def _spread_bits(atoms: int) -> np.ndarray:
-    """Each basis index with a zero put in front of every bit."""
-    return (np.arange(2**atoms)[:, None] >> np.arange(atoms) & 1) @ 4 ** np.arange(atoms)
-
-
-def _split_bits(atoms: int) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the column of each packed index."""
-    digits = np.arange(4**atoms)[:, None] >> 2 * np.arange(atoms)
-    weights = 2 ** np.arange(atoms)
-    return ((digits >> 1 & 1) @ weights).astype(np.int32), ((digits & 1) @ weights).astype(np.int32)

@@ -43,17 +43,18 @@ def propagate(
         layout, system, _compositions.choose(layout.has_remainder, guided, steps.thorough)
     )
 
-    def cover(state: Start, interval: tuple[Array, Array, Array]) -> tuple[Start, PyTree]:
-        end, duration, count = interval
+    def cover(state: Start, interval: tuple[Array, ...]) -> tuple[Start, PyTree]:
+        index, end, duration, count = interval
         packed, guide = advance(state.packed, duration, count), state.guide
         if guide is not None:
             assert isinstance(layout, DensityLayout)
             kets = _advance_guide(layout, system, guide, duration, count)
             weights = guide_weight(system, end, steps.thorough) * np.array([-1.0, 1.0])
             packed, guide = packed + layout.mixture(kets, weights), kets[1]
-        return Start(packed, guide), read(packed)
+        return Start(packed, guide), read(packed, index)
 
-    last, readings = lax.scan(cover, start, (times, jnp.diff(times, prepend=0.0), steps.counts))
+    intervals = jnp.arange(len(times)), times, jnp.diff(times, prepend=0.0), steps.counts
+    last, readings = lax.scan(cover, start, intervals)
     return last.packed, readings
 
 

@@ -89,7 +89,8 @@ class SplitStep(Solver):
         states = _already_computed(
             system, times, start, layout=layout, steps=steps, states=found.states
         )
-        return states[-1], lax.map(read, states), found.status
+        readings = lax.map(lambda row: read(*row), (states, jnp.arange(len(times))))
+        return states[-1], readings, found.status
 
     def plan(
         self,
@@ -147,6 +148,6 @@ def _recompute_with_tangents(
     primals: tuple, tangents: tuple, *, layout: RealLayout, steps: Steps, states: Array
 ) -> tuple[Array, Array]:
     def evolve(system: RydbergArray, times: Array, start: Start) -> Array:
-        return propagate(layout, system, times, start, steps, lambda state: state)[1]
+        return propagate(layout, system, times, start, steps, lambda state, _: state)[1]
 
     return eqx.filter_jvp(evolve, primals, tangents)

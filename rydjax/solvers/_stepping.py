@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from rydjax.physics._tensors import kronecker_apply
 from rydjax.physics.rydberg import RydbergArray, occupations
 from rydjax.solvers import _generators
 from rydjax.solvers._compositions import Composition
@@ -89,7 +90,7 @@ def _repeat(
     def run_stage(packed: Array, indices: tuple[Array, Array]) -> tuple[Array, None]:
         phase, one_atom = indices
         packed = layout.rotate(packed, tables[phase])
-        return layout.apply(packed, [factor[one_atom] for factor in factors]), None
+        return kronecker_apply(packed, [factor[one_atom] for factor in factors]), None
 
     def run_step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         done, packed = carry

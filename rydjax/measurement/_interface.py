@@ -1,0 +1,128 @@
+"""What `expect` and the reservoirs ask of a measurement, and what it returns."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from rydjax import _checks
+from rydjax.physics import pauli
+
+
+class Record(NamedTuple):
+    """Raw shots, with shape (..., shots, atoms)."""
+
+    bases: Any
+    """0, 1 and 2 for X, Y and Z. A lab's record may use the letters."""
+    bits: Any
+    """0 for the eigenvalue +1, which in the Z basis is g, and 1 for −1."""
+
+
+class Estimate(NamedTuple):
+    """Estimated values with their standard errors, and the shots if they were asked for."""
+
+    values: Array
+    errors: Any = None
+    record: Record | None = None
+
+
+class View(NamedTuple):
+    """A state, however it is stored."""
+
+    entries: pauli.Entries
+    ket: Array | None
+
+
+def view_of(state: Array) -> View:
+    return View(pauli.state_entries(state), state if state.ndim == 1 else None)
+
+
+class Measurement(eqx.Module):
+    """A way of obtaining the values of Pauli strings, spelt with one letter per atom."""
+
+    @abstractmethod
+    def measure(self, strings: tuple[str, ...], state: View, key: Any) -> Estimate:
+        """Every leaf has the leading axes (shot counts, repetitions), if only of length 1."""
+
+    @abstractmethod
+    def shown_axes(self) -> tuple[bool, bool]:
+        """Whether the user asked for an axis of shot counts, and for one of repetitions."""
+
+    @abstractmethod
+    def working_bytes(self, strings: tuple[str, ...], mixed: bool) -> int:
+        """The memory that measuring one state takes."""
+
+    @abstractmethod
+    def output_bytes(self, strings: tuple[str, ...]) -> int:
+        """The size of one state's result."""
+
+    def checked(self, strings: tuple[str, ...]) -> "Measurement":
+        """This measurement, once it is known to be able to measure the strings."""
+        return self
+
+    def keys(self, key: PRNGKeyArray | None, rows: tuple[int, ...]) -> Any:
+        """A key for each row, as raw data, which unlike a typed key can be cut up on the host."""
+        if key is None:
+            raise ValueError(
+                f"`key` is needed, since {type(self).__name__} draws random numbers; got None. "
+                "Pass key=jax.random.key(0), for example."
+            )
+        key = _checks.random_key(key, rows)
+        if key.shape != rows:
+            indices = jnp.arange(int(np.prod(rows)))
+            key = jax.vmap(jax.random.fold_in, (None, 0))(key, indices).reshape(rows)
+        return jax.random.key_data(key)
+
+    def arrange(self, estimate: Estimate, rows: int) -> Any:
+        """Move the measurement's own axes in front of `rows` others, and drop what is unused."""
+        counts, repetitions = (slice(None) if shown else 0 for shown in self.shown_axes())
+
+        def front(tree: Any, counts: slice | int) -> Any:
+            return jax.tree.map(
+                lambda x: jnp.moveaxis(x, (rows, rows + 1), (0, 1))[counts, repetitions], tree
+            )
+
+        values, errors = front((estimate.values, estimate.errors), counts)
+        return values if errors is None else Estimate(values, errors, front(estimate.record, 0))
+
+
+class Exact(Measurement):
+    """The limit of infinitely many shots."""
+
+    def measure(self, strings: tuple[str, ...], state: View, key: Any) -> Estimate:
+        return Estimate(pauli.expectations(strings, state.entries)[None, None])
+
+    def shown_axes(self) -> tuple[bool, bool]:
+        return False, False
+
+    def working_bytes(self, strings: tuple[str, ...], mixed: bool) -> int:
+        return 0
+
+    def output_bytes(self, strings: tuple[str, ...]) -> int:
+        return 8 * len(strings)
+
+    def keys(self, key: PRNGKeyArray | None, rows: tuple[int, ...]) -> None:
+        return None
+
+
+def as_measurement(measurement: Measurement | None, strings: tuple[str, ...]) -> Measurement:
+    if measurement is None:
+        return Exact()
+    _checks.instance(measurement, Measurement, "measurement")
+    return measurement.checked(strings)
+
+
+def key_at(row_key: Any, probe: Array | int) -> PRNGKeyArray | None:
+    """The key for one probe time of a row from `Measurement.keys`."""
+    return None if row_key is None else jax.random.fold_in(jax.random.wrap_key_data(row_key), probe)
+
+
+def map_columns(function: Any, result: Any) -> Any:
+    """Apply `function` to the parts of an arranged result that have a column per observable."""
+    if not isinstance(result, Estimate):
+        return function(result)
+    return result._replace(values=function(result.values), errors=function(result.errors))

@@ -1,0 +1,1 @@
+"""Characterising reservoirs: diagnostics, sweeps and plots."""

@@ -1,0 +1,117 @@
+"""A swept function, traced once, that runs any number of points up to a chunk."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, PyTree
+
+from rydjax._memory import chunk_size
+from rydjax.studies._grid import Axis
+
+_LONGEST_CHUNK = 64  # calls of the function in one dispatch; more would save nothing
+
+
+class Program:
+    """The function at one value of the static axes.
+
+    A chunk is a loop of run-time length, so its points never wait for one another, and the same
+    compiled code reruns a single point.
+    """
+
+    def __init__(
+        self, function: Callable[..., PyTree], axes: list[Axis], fixed: dict[str, Any], width: int
+    ) -> None:
+        self.axes, self.width = axes, width
+
+        @jax.jit
+        def point(row: dict[str, Array]) -> PyTree:
+            arguments = {
+                axis.name: row[axis.name]
+                if axis.key_kind is None
+                else jax.random.wrap_key_data(row[axis.name], impl=axis.key_kind)
+                for axis in axes
+                if not axis.static
+            }
+            return jax.tree.map(_inexact, function(**arguments, **fixed))
+
+        example = jax.tree.map(lambda x: x[0], self._rows(np.zeros(1, int)))
+        self.outputs, self.structure = jax.tree.flatten(jax.eval_shape(point, example))
+        if not self.outputs:
+            raise ValueError("`function` must return at least one number or array, got none.")
+        output_bytes = sum(x.size * x.dtype.itemsize for x in self.outputs)
+        self.capacity = width * chunk_size(_LONGEST_CHUNK, width * max(output_bytes, 1))
+
+        def chunk(rows: dict[str, Array], count: Array) -> list[Array]:
+            def call(index: Array, results: list[Array]) -> list[Array]:
+                block = jax.tree.map(
+                    lambda x: lax.dynamic_slice_in_dim(x, index * width, width), rows
+                )
+                if width > 1:
+                    found = jax.vmap(point, axis_size=width)(block)
+                else:
+                    found = jax.tree.map(
+                        lambda x: x[None], point(jax.tree.map(lambda x: x[0], block))
+                    )
+                return [
+                    lax.dynamic_update_slice_in_dim(result, leaf, index * width, 0)
+                    for result, leaf in zip(results, jax.tree.leaves(found), strict=True)
+                ]
+
+            blank = [jnp.zeros((self.capacity, *x.shape), x.dtype) for x in self.outputs]
+            return lax.fori_loop(0, -(-count // width), call, blank)
+
+        self._point, self._example, self._chunk = point, example, jax.jit(chunk)
+
+    def fingerprint(self) -> str:
+        """A hash of the traced computation, with every constant that it captured."""
+        traced = self._point.trace(self._example)
+        digest = hashlib.sha256(traced.lower().as_text().encode())
+        for constant in traced.jaxpr.consts:
+            is_key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
+        return digest.hexdigest()
+
+    def compile(self) -> Any:
+        """Compile for the default device. Returns what `run` takes."""
+        return self._chunk.lower(self._rows(np.zeros(self.capacity, int)), np.int64(0)).compile()
+
+    def run(self, compiled: Any, points: np.ndarray) -> tuple[list[np.ndarray], dict[int, str]]:
+        """The leaves at these flat indices, and the reason for each point that failed."""
+        padded = np.pad(points, (0, self.capacity - len(points)), mode="edge")
+        try:
+            leaves = jax.device_get(compiled(self._rows(padded), np.int64(len(points))))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            reason = re.search(r"EquinoxRuntimeError: (.*)", str(error))
+            if reason is None:  # not the point's own fault: out of memory, say
+                raise
+            if len(points) == 1:
+                blank = [np.full((1, *x.shape), np.nan, x.dtype) for x in self.outputs]
+                return blank, {int(points[0]): reason[1]}
+            parts, reasons = zip(*(self.run(compiled, p) for p in points[:, None]), strict=True)
+            failures = {point: why for part in reasons for point, why in part.items()}
+            return [np.concatenate(leaf) for leaf in zip(*parts, strict=True)], failures
+
+        leaves = [leaf[: len(points)] for leaf in leaves]
+        undefined = np.any(
+            [np.isnan(x).reshape(len(points), -1).any(axis=1) for x in leaves], axis=0
+        )
+        return leaves, dict.fromkeys(points[undefined].tolist(), "The result holds NaN.")
+
+    def _rows(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        indices = np.unravel_index(points, [len(axis.values) for axis in self.axes])
+        pairs = zip(self.axes, indices, strict=True)
+        return {axis.name: axis.values[index] for axis, index in pairs if not axis.static}
+
+
+def _inexact(leaf: Any) -> Array:
+    """Integers and booleans become floats, so that a failed point can be NaN."""
+    leaf = jnp.asarray(leaf)
+    return leaf if jnp.issubdtype(leaf.dtype, jnp.inexact) else leaf.astype(float)

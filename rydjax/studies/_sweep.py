@@ -1,0 +1,205 @@
+"""Run a function over a grid of parameters."""
+
+import logging
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event, Lock
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from rydjax import _checks, _processes
+from rydjax._chunks import progress
+from rydjax._memory import require_memory, workers_for
+from rydjax.studies._grid import Axis, Grid, Table, as_axes, variable_names
+from rydjax.studies._program import Program
+
+_CHUNK_SECONDS = 0.5  # to aim for: about the most that an interruption loses per worker
+
+Report = Callable[[np.ndarray, list[np.ndarray], dict[int, str]], None]
+
+
+def sweep(
+    function: Callable[..., PyTree],
+    axes: Mapping[str, Any],
+    *,
+    static: str | Iterable[str] = (),
+    store: str | os.PathLike | None = None,
+    vectorise: int = 1,
+) -> Grid:
+    """Evaluate a JAX function at every combination of the axes' values.
+
+    The work is spread over all local devices, and over all processes of `jax.distributed`, each of
+    which must make the same call. A point that fails is NaN, with its reason in `errors`.
+
+    Args:
+        function: Takes one keyword argument per axis, and returns any pytree of arrays.
+        axes: For each argument, a list or array of numbers, arrays or random keys.
+        static: Axes whose values change shapes or structure, such as an atom count. They may hold
+            any Python values, and each is compiled separately.
+        store: A folder in which results are saved as they come. Running again resumes.
+        vectorise: How many points to run at once under `vmap`. More helps a GPU with tiny points,
+            but each then waits for the slowest.
+
+    >>> def excitation(detuning, time):
+    ...     atom = rj.RydbergArray([0.0], detuning=detuning)
+    ...     return (1 - rj.evolve(atom, time, observables="Z0")) / 2
+    >>> rj.sweep(excitation, {"detuning": [0, 1], "time": [0, 1, 3.1416]}).values.round(2).tolist()
+    [[0.0, 0.23, 1.0], [0.0, 0.21, 0.32]]
+    """
+    checked_axes, width = as_axes(axes, static), _checks.count(vectorise, "vectorise")
+    shape = tuple(len(axis.values) for axis in checked_axes)
+    programs, program_of = _trace(function, checked_axes, width)
+    outputs, structure = programs[0].outputs, programs[0].structure
+    result_bytes = math.prod(shape) * sum(x.size * x.dtype.itemsize for x in outputs)
+    require_memory(
+        result_bytes, "The sweep's result", "Return less, or use fewer points.", host=True
+    )
+    table = Table.empty(shape, outputs)
+
+    def reproduces(table: Table) -> bool:
+        good = np.setdiff1d(np.flatnonzero(table.finished), list(table.failures))
+        point = good[len(good) // 2 :][:1]
+        if not len(point):
+            return not table.finished.any()
+        program = programs[program_of[point[0]]]
+        pairs = zip(program.run(program.compile(), point)[0], table.leaves, strict=True)
+        return all(np.allclose(new, old[point], rtol=1e-3, atol=1e-4) for new, old in pairs)
+
+    disk = None
+    if store is not None or jax.process_count() > 1:
+        fingerprint = " ".join(program.fingerprint() for program in programs)
+        _processes.require_same(
+            [fingerprint, *(axis.labels()[2] for axis in checked_axes)], "sweep"
+        )
+        if store is not None:
+            from rydjax.studies._store import Store  # xarray and zarr are slow to import
+
+            names = variable_names(structure.unflatten(outputs), checked_axes)
+            disk = Store(
+                Path(store).expanduser(),
+                checked_axes,
+                dict(zip(names, outputs, strict=True)),
+                fingerprint,
+            )
+            _processes.on_first(disk.create_if_missing)
+            disk.load(table, reproduces)
+            _processes.wait_for_all()  # nobody writes until all have read
+
+    # Neighbours are dealt to the processes in turn, which evens out the stiff regions.
+    pending = np.flatnonzero(~table.finished)
+    owners = (pending if disk is None else disk.block_of(pending)) % jax.process_count()
+    mine, shares = pending[owners == jax.process_index()], Counter()
+
+    with progress("sweep", len(mine)) as bar, _quiet_callbacks():
+
+        def report(points: np.ndarray, leaves: list[np.ndarray], failures: dict[int, str]) -> None:
+            for column, leaf in zip(table.leaves, leaves, strict=True):
+                column[points] = leaf
+            table.finished[points] = True
+            table.failures.update(failures)
+            if disk is not None:
+                disk.save(table, points)
+            bar.update(len(points))
+
+        for index, program in enumerate(programs):
+            shares += _run(program, mine[program_of[mine] == index], report)
+
+    for process, (leaves, failures) in enumerate(
+        _processes.gather(([leaf[mine] for leaf in table.leaves], table.failures))
+    ):
+        table.failures.update(failures)
+        for column, leaf in zip(table.leaves, leaves, strict=True):
+            column[pending[owners == process]] = leaf
+
+    values = structure.unflatten(leaf.reshape(shape + leaf.shape[1:]) for leaf in table.leaves)
+    errors = {
+        tuple(map(int, np.unravel_index(i, shape))): table.failures[i]
+        for i in sorted(table.failures)
+    }
+    return Grid(values, errors, dict(shares), checked_axes)
+
+
+def _trace(
+    function: Callable[..., PyTree], axes: list[Axis], width: int
+) -> tuple[list[Program], np.ndarray]:
+    """A program for each combination of static values, and which one each point belongs to."""
+    if not callable(function):
+        raise ValueError(f"`function` must be callable, got {function!r:.80}.")
+    variants = [len(axis.values) if axis.static else 1 for axis in axes]
+    programs = []
+    for index in np.ndindex(*variants):
+        fixed = {a.name: a.values[i] for a, i in zip(axes, index, strict=True) if a.static}
+        programs.append(Program(function, axes, fixed, width))
+        first, last = (
+            (p.structure, [(x.shape, x.dtype) for x in p.outputs])
+            for p in (programs[0], programs[-1])
+        )
+        if first != last:
+            raise ValueError(
+                "`function` must return the same structure, shapes and types for every static "
+                f"value, got {first[1]} at first and {last[1]} at {fixed}."
+            )
+    numbers = np.arange(len(programs), dtype=np.int32).reshape(variants)
+    return programs, np.broadcast_to(numbers, [len(axis.values) for axis in axes]).ravel()
+
+
+def _run(program: Program, points: np.ndarray, report: Report) -> Counter:
+    """Let a worker on each device, or several on a CPU, take chunks until none are left."""
+    shares: Counter = Counter()
+    if not len(points):
+        return shares
+    first_device = jax.local_devices()[0]
+    with jax.default_device(first_device):
+        compiled = program.compile()
+    needed = compiled.memory_analysis().temp_size_in_bytes
+    require_memory(needed, "One call of `function`", "Make it smaller, or lower `vectorise`.")
+    workers, width, lock, stop = workers_for(needed), program.width, Lock(), Event()
+    taken = len(workers) * width  # every worker starts with a chunk of its own
+
+    def work(device: Any, chunk: np.ndarray) -> None:
+        nonlocal taken
+        with jax.default_device(device):
+            executable = compiled if device == first_device or not len(chunk) else program.compile()
+            while len(chunk) and not stop.is_set():
+                start = time.perf_counter()
+                leaves, failures = program.run(executable, chunk)
+                fitting = int(len(chunk) * min(_CHUNK_SECONDS / (time.perf_counter() - start), 4))
+                with lock:
+                    report(chunk, leaves, failures)
+                    shares[str(device)] += len(chunk)
+                    size = min(
+                        fitting, program.capacity, (len(points) - taken) // (2 * len(workers))
+                    )
+                    chunk = points[taken : taken + max(size // width, 1) * width]
+                    taken += len(chunk)
+
+    with ThreadPoolExecutor(len(workers)) as pool:
+        tasks = [
+            pool.submit(work, d, points[i * width : (i + 1) * width]) for i, d in enumerate(workers)
+        ]
+        try:
+            for task in as_completed(tasks):
+                task.result()
+        finally:  # after an error or an interrupt, the chunks in flight are still saved
+            stop.set()
+    return shares
+
+
+@contextmanager
+def _quiet_callbacks() -> Iterator[None]:
+    """JAX logs a traceback for every failed check; a sweep reports the reasons itself."""
+    logger = logging.getLogger("jax._src.callback")
+    disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = disabled

@@ -79,9 +79,10 @@ class Program:
             )
         return digest.hexdigest()
 
-    def compile(self) -> Any:
-        """Compile for the default device. Returns what `run` takes."""
-        return self._chunk.lower(self._rows(np.zeros(self.capacity, int)), np.int64(0)).compile()
+    def compile(self, device: Any = None) -> Any:
+        """Compile for a device. Returns what `run` takes."""
+        arguments = self._rows(np.zeros(self.capacity, int)), np.int64(0)
+        return self._chunk.lower(*jax.device_put(arguments, device)).compile()
 
     def run(self, compiled: Any, points: np.ndarray) -> tuple[list[np.ndarray], dict[int, str]]:
         """The leaves at these flat indices, and the reason for each point that failed."""

@@ -22,7 +22,7 @@ from rydjax.studies._grid import FAILURE, FINISHED, Axis, Table, coordinates, in
 
 FORMAT = 1
 
-_BLOCKS = 256  # files per variable to aim for
+_BLOCKS = 64  # files per variable to aim for
 _LARGEST_BLOCK = 2**22  # bytes; a block is rewritten whenever it gains points
 
 
@@ -153,7 +153,7 @@ class Store:
 
     def _block_shape(self) -> tuple[int, ...]:
         point_bytes = sum(x.size * x.dtype.itemsize for x in self.outputs.values()) + 1
-        blocks = max(_BLOCKS, 4 * jax.process_count())
+        blocks = max(_BLOCKS, 8 * jax.process_count())
         room = max(min(math.prod(self.shape) // blocks, _LARGEST_BLOCK // point_bytes), 1)
         block = []
         for length in reversed(self.shape):

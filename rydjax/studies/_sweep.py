@@ -158,8 +158,7 @@ def _run(program: Program, points: np.ndarray, report: Report) -> Counter:
     if not len(points):
         return shares
     first_device = jax.local_devices()[0]
-    with jax.default_device(first_device):
-        compiled = program.compile()
+    compiled = program.compile(first_device)
     needed = compiled.memory_analysis().temp_size_in_bytes
     require_memory(needed, "One call of `function`", "Make it smaller, or lower `vectorise`.")
     workers, width, lock, stop = workers_for(needed), program.width, Lock(), Event()
@@ -167,20 +166,19 @@ def _run(program: Program, points: np.ndarray, report: Report) -> Counter:
 
     def work(device: Any, chunk: np.ndarray) -> None:
         nonlocal taken
-        with jax.default_device(device):
-            executable = compiled if device == first_device or not len(chunk) else program.compile()
-            while len(chunk) and not stop.is_set():
-                start = time.perf_counter()
-                leaves, failures = program.run(executable, chunk)
-                fitting = int(len(chunk) * min(_CHUNK_SECONDS / (time.perf_counter() - start), 4))
-                with lock:
-                    report(chunk, leaves, failures)
-                    shares[str(device)] += len(chunk)
-                    size = min(
-                        fitting, program.capacity, (len(points) - taken) // (2 * len(workers))
-                    )
-                    chunk = points[taken : taken + max(size // width, 1) * width]
-                    taken += len(chunk)
+        executable = (
+            compiled if device == first_device or not len(chunk) else program.compile(device)
+        )
+        while len(chunk) and not stop.is_set():
+            start = time.perf_counter()
+            leaves, failures = program.run(executable, chunk)
+            fitting = int(len(chunk) * min(_CHUNK_SECONDS / (time.perf_counter() - start), 4))
+            with lock:
+                report(chunk, leaves, failures)
+                shares[str(device)] += len(chunk)
+                size = min(fitting, program.capacity, (len(points) - taken) // (2 * len(workers)))
+                chunk = points[taken : taken + max(size // width, 1) * width]
+                taken += len(chunk)
 
     with ThreadPoolExecutor(len(workers)) as pool:
         tasks = [

@@ -12,7 +12,7 @@ from rydjax.learning import denoising, metrics, tasks
 from rydjax.learning._capacity import Capacity, ipc, memory_capacity
 from rydjax.learning._ridge import Classifier, Readout, fit_classifier, fit_ridge
 from rydjax.measurement._expect import expect
-from rydjax.physics import lattices, noise, states
+from rydjax.physics import lattices, noise, spins, states
 from rydjax.physics.noise import Jump
 from rydjax.physics.pauli import paulis
 from rydjax.physics.rydberg import RydbergArray
@@ -22,14 +22,26 @@ from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.reservoirs._single_step import single_step
 from rydjax.reservoirs._windows import windows
 from rydjax.solvers._evolve import evolve
-from rydjax.studies import diagnostics, plot
+from rydjax.studies import diagnostics, plot, qelm
 from rydjax.studies._grid import Grid
 from rydjax.studies._sweep import sweep
 
 jax.config.update("jax_enable_x64", True)
 
 # Let `from rydjax.lattices import chain` work wherever `rydjax.lattices.chain` does.
-for _module in (denoising, diagnostics, encodings, lattices, metrics, noise, plot, states, tasks):
+for _module in (
+    denoising,
+    diagnostics,
+    encodings,
+    lattices,
+    metrics,
+    noise,
+    plot,
+    qelm,
+    spins,
+    states,
+    tasks,
+):
     sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module
 
 __version__ = "0.1.0"
@@ -58,8 +70,10 @@ __all__ = [
     "noise",
     "paulis",
     "plot",
+    "qelm",
     "single_step",
     "solvers",
+    "spins",
     "states",
     "sweep",
     "tasks",

@@ -54,7 +54,7 @@ def unless(failed: Any, value: Any, message: str) -> Any:
     return value
 
 
-def require(value: Array, holds: Callable[[Any], Any], name: str, expected: str) -> Array:
+def require(value: Any, holds: Callable[[Any], Any], name: str, expected: str) -> Any:
     """Return `value` if the elementwise test `holds` everywhere.
 
     A concrete value fails with a ValueError at once; a traced one fails when the program runs.

@@ -70,18 +70,19 @@ def map_chunks(
     *,
     working_bytes: int | None = None,
     distributed: bool = False,
+    also_traced: PyTree = None,
 ) -> PyTree:
     """Apply `function` to chunks of `size` rows, and join the results.
 
-    It is called from the host unless `rows` are traced, so it should be a thin wrapper around a
-    compiled function. The last row is repeated to fill the last chunk. Given a chunk's
+    It is called from the host unless `rows` or `also_traced`, which it captures, are traced; so it
+    should be a thin wrapper around a compiled function. The last row is repeated to fill the last chunk. Given a chunk's
     `working_bytes`, the chunks are spread over the local devices; if `distributed`, over the
     processes too.
     """
-    if is_traced(rows):
+    if is_traced((rows, also_traced)):
         if distributed:
             raise ValueError("`distributed` must be False in a traced call, got True.")
-        return scan_chunks(lambda _, chunk, __: (None, function(chunk)), None, rows, size, label)[1]
+        return _scan(lambda _, chunk, __: (None, function(chunk)), None, rows, size)[1]
 
     total, chunks = _count(rows), list(_host_chunks(rows, size))
     if not distributed:
@@ -139,21 +140,29 @@ def scan_chunks(
 
     Only a chunk's first `valid` rows are real.
     """
-    total = _count(rows)
-    valid = np.minimum(np.arange(total, 0, -size), size)
     if is_traced((carry, rows)):
-        chunks = jax.tree.map(lambda x: x[_indices(total, size)], rows)
-        body = jax.checkpoint(lambda carry, chunk: step(carry, *chunk), prevent_cse=False)
-        carry, outputs = lax.scan(body, carry, (chunks, valid))
-        return carry, jax.tree.map(lambda y: lax.collapse(y, 0, 2)[:total], outputs)
+        return _scan(step, carry, rows, size)
 
+    total = _count(rows)
     pieces = []
     with progress(label, total) as bar:
-        for chunk, real in zip(_host_chunks(rows, size), valid, strict=True):
+        for chunk, real in zip(_host_chunks(rows, size), _valid(total, size), strict=True):
             carry, outputs = step(carry, chunk, real)
             pieces.append(jax.device_get(outputs))
             bar.update(int(real))
     return carry, _join(pieces, total)
+
+
+def _scan(step: Callable, carry: PyTree, rows: PyTree, size: int) -> tuple[PyTree, PyTree]:
+    total = _count(rows)
+    chunks = jax.tree.map(lambda x: x[_indices(total, size)], rows)
+    body = jax.checkpoint(lambda carry, chunk: step(carry, *chunk), prevent_cse=False)
+    carry, outputs = lax.scan(body, carry, (chunks, _valid(total, size)))
+    return carry, jax.tree.map(lambda y: lax.collapse(y, 0, 2)[:total], outputs)
+
+
+def _valid(total: int, size: int) -> np.ndarray:
+    return np.minimum(np.arange(total, 0, -size), size)
 
 
 def _count(rows: PyTree) -> int:

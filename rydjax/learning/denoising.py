@@ -79,12 +79,12 @@ def fit_eigentasks(
             )
         repetitions, features = len(repeated), repeated.mean(axis=0)
         deviations = (repeated - features[None]).reshape(-1, features.shape[1])
-        noise = deviations.T @ deviations / (len(deviations) - len(features)) / repetitions
+        covariance = deviations.T @ deviations / (len(deviations) - len(features)) / repetitions
     else:
-        repetitions, features, noise = 1, _as_matrix(features), _checks.table(noise, "noise")
-        if noise.shape != (features.shape[1],) * 2:
+        repetitions, features, covariance = 1, _as_matrix(features), _checks.table(noise, "noise")
+        if covariance.shape != (features.shape[1],) * 2:
             raise ValueError(
-                f"`noise` must be square in the {features.shape[1]} features, got {noise.shape}."
+                f"`noise` must be square in the {features.shape[1]} features, got {covariance.shape}."
             )
 
     # Whiten the features; the noise's eigenvalues are then its share of each direction's variance.
@@ -92,7 +92,7 @@ def fit_eigentasks(
     _, singular, right = jnp.linalg.svd(features - mean[None], full_matrices=False)
     varies = singular > 1e-12 * jnp.linalg.norm(features)
     whitening = right.T * jnp.where(varies, np.sqrt(len(features) - 1) / singular, 0.0)[None]
-    shares, rotation = jnp.linalg.eigh(whitening.T @ noise @ whitening + 2 * jnp.diag(~varies))
+    shares, rotation = jnp.linalg.eigh(whitening.T @ covariance @ whitening + 2 * jnp.diag(~varies))
     ratios = jnp.where(shares < 1, shares.clip(0) / (1 - shares), jnp.inf)
     directions = (whitening @ rotation)[:, : _how_many(rank, ratios < 1)]
     return Eigentasks(mean, directions, ratios * shots * repetitions)

@@ -9,6 +9,9 @@ from jaxtyping import Array, Float, Int
 
 from rydjax import _checks
 from rydjax._checks import Numeric
+from rydjax.learning._entanglement import convex_hull_alpha, entanglement, is_entangled
+
+__all__ = ["convex_hull_alpha", "entanglement", "iris", "is_entangled", "narma"]
 
 
 def narma(inputs: Numeric, order: int = 2) -> Float[Array, " steps"]:

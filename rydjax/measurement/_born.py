@@ -8,6 +8,7 @@ A branch is what is left of the state: a ket's amplitudes, or a density matrix's
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -70,9 +71,9 @@ def sampler(
         parents, axes, children = _links(prefixes(atom), prefixes(atom + 1))
         digits = take(tree, parents).reshape(len(parents), 2**atom, 1, maps.shape[-1], -1)
         terms = [
-            maps[axes, :, d][:, None, :, None] * digits[..., d, :] for d in range(maps.shape[-1])
+            digits[..., d, :] * maps[axes, :, d][:, None, :, None] for d in range(maps.shape[-1])
         ]
-        tree = sum(terms[1:], terms[0])
+        tree = reduce(jnp.add, terms)
         levels.append((jnp.asarray(children), _chance_of_zero(weight(tree, -1).reshape(-1, 2).T)))
         tree = tree.reshape(len(parents), 2 ** (atom + 1), -1)
 

@@ -126,3 +126,17 @@ def map_columns(function: Any, result: Any) -> Any:
     if not isinstance(result, Estimate):
         return function(result)
     return result._replace(values=function(result.values), errors=function(result.errors))
+
+
+@jax.custom_jvp
+def refuse_gradients(tree: Any) -> Any:
+    """Mark what real shots are drawn from."""
+    return tree
+
+
+@refuse_gradients.defjvp
+def _explain_refusal(primals: tuple, tangents: tuple) -> Any:
+    raise ValueError(
+        "Real shots are discrete, so a gradient through them would be wrong. For the same mean and "
+        "covariance with gradients, use measurement=rj.measurement.Gaussian(protocol)."
+    )

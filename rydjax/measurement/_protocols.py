@@ -220,7 +220,8 @@ def _standard_error(tally: Tally, shots: Array) -> Array:
 def _matches(settings: np.ndarray, strings: tuple[str, ...]) -> np.ndarray:
     """Whether each setting measures each string."""
     codes = pauli.as_codes(strings)
-    agreeing = sum((settings == basis) @ (basis + 1 == codes.T).astype(float) for basis in range(3))
+    chosen, wanted = (x[:, :, None] == np.arange(3) for x in (settings, codes - 1))
+    agreeing = np.tensordot(chosen.astype(float), wanted, ((1, 2), (1, 2)))
     return agreeing == np.sum(codes > 0, axis=1)
 
 

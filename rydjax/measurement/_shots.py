@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,7 +16,15 @@ from rydjax import _checks
 from rydjax._checks import Numeric
 from rydjax._memory import chunk_size
 from rydjax.measurement import _born, _readout_error
-from rydjax.measurement._interface import Estimate, Measurement, Record, View, map_columns, view_of
+from rydjax.measurement._interface import (
+    Estimate,
+    Measurement,
+    Record,
+    View,
+    map_columns,
+    refuse_gradients,
+    view_of,
+)
 from rydjax.measurement._moments import outcome_moments
 from rydjax.measurement._tally import Tally, as_record, counter
 from rydjax.physics import pauli
@@ -163,8 +170,8 @@ class Protocol(Measurement):
 
     def measure(self, strings: tuple[str, ...], state: View, key: PRNGKeyArray) -> Estimate:
         atoms, split = len(strings[0]), self._split(strings, state.ket is None)
-        ket, chances = _refuse_gradients((state.ket, self.readout_error))
-        guarded = View(lambda rows, columns: _refuse_gradients(state.entries(rows, columns)), ket)
+        ket, chances = refuse_gradients((state.ket, self.readout_error))
+        guarded = View(lambda rows, columns: refuse_gradients(state.entries(rows, columns)), ket)
         outcomes = _born.sampler(guarded, atoms, partial(self.prefixes, strings), split.head)
 
         def draw(key: PRNGKeyArray, shots: Array) -> tuple[Array, Array]:
@@ -221,7 +228,7 @@ class Protocol(Measurement):
             return sums, Record(bases.T.astype(np.int8), bits.T.astype(np.int8)) if keep else None
 
         zeros = jnp.zeros((len(cuts), len(strings)))
-        sums, record = lax.scan(add, Tally(zeros, zeros, zeros), blocks)
+        sums, record = lax.scan(add, Tally(zeros, zeros, zeros), jnp.asarray(blocks))
         running = jax.tree.map(partial(jnp.cumsum, axis=0), sums)
 
         def up_to(cut: int) -> Tally:
@@ -286,16 +293,3 @@ def _estimate(protocol: Protocol, strings: tuple[str, ...], record: Record) -> E
 @eqx.filter_jit
 def _covariances(protocol: Protocol, strings: tuple[str, ...], state: Array) -> Array:
     return protocol.moments(strings, view_of(state))[1]
-
-
-@jax.custom_jvp
-def _refuse_gradients(tree: Any) -> Any:
-    return tree
-
-
-@_refuse_gradients.defjvp
-def _explain_refusal(primals: tuple, tangents: tuple) -> Any:
-    raise ValueError(
-        "Real shots are discrete, so a gradient through them would be wrong. For the same mean and "
-        "covariance with gradients, use measurement=rj.measurement.Gaussian(protocol)."
-    )

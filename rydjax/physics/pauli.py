@@ -131,12 +131,11 @@ def all_values(interleaved: Float[Array, " entries"]) -> Float[Array, " strings"
     return jnp.where((y_count + 1) & 2, -values, values)
 
 
-def action(string: str) -> tuple[Int[Array, " basis"], Float[Array, " basis"]]:
-    """Up to a power of i, the string takes basis ket a to signs[a] times ket flipped[a]."""
-    basis = jnp.arange(2 ** len(string))
-    return basis ^ _mask(string, "XY"), 1.0 - 2 * (
-        lax.population_count(basis & _mask(string, "YZ")) & 1
-    )
+def action(string: str) -> tuple[Int[np.ndarray, " basis"], Float[np.ndarray, " basis"]]:
+    """The string takes basis ket a to i^(number of Ys) · signs[a] times ket flipped[a]."""
+    basis = np.arange(2 ** len(string))
+    parity = np.bitwise_count(basis & _mask(string, "YZ")) & 1
+    return basis ^ _mask(string, "XY"), 1.0 - 2.0 * parity
 
 
 def _mask(string: str, letters: str) -> int:

@@ -1,5 +1,6 @@
 """Kets and density matrices, as plain complex arrays."""
 
+from collections.abc import Iterable
 from functools import reduce
 
 import equinox as eqx
@@ -53,6 +54,38 @@ def random_ket(key: PRNGKeyArray, atoms: int) -> Complex[Array, " basis"]:
     return ket / jnp.linalg.norm(ket)
 
 
+def random_density_matrix(
+    key: PRNGKeyArray, atoms: int, rank: int | None = None
+) -> Complex[Array, "basis basis"]:
+    """A mixed state of the given rank. At the default full rank it is Hilbert-Schmidt uniform."""
+    _require_room(2 * _checks.count(atoms, "atoms"))
+    rank = 2**atoms if rank is None else _checks.count(rank, "rank")
+    root = jax.random.normal(_checks.random_key(key), (2**atoms, rank), complex)
+    return root @ root.conj().T / jnp.sum(abs(root) ** 2)
+
+
+def inject(state: Numeric, sites: Iterable[int], atoms: int) -> Array:
+    """The state of `atoms` atoms that has `state` on the sites, in their order, and g elsewhere.
+
+    >>> rj.states.inject(rj.states.product("r"), sites=[1], atoms=2).real.tolist()
+    [0.0, 1.0, 0.0, 0.0]
+    """
+    sites = _checks.sites(sites, "sites", _checks.count(atoms, "atoms"))
+    state = as_state(state, len(sites), positive=True)
+    _require_room(state.ndim * atoms)
+    return embed(state, sites, atoms)
+
+
+def embed(state: Array, sites: tuple[int, ...], atoms: int) -> Array:
+    """`inject` without its checks."""
+    basis = np.arange(2**atoms)
+    inside = sum((basis >> atoms - 1 - site & 1) << i for i, site in enumerate(reversed(sites)))
+    rest_in_g = basis & ~sum(1 << atoms - 1 - site for site in sites) == 0
+    if state.ndim == 1:
+        return jnp.where(rest_in_g, state[inside], 0)
+    return jnp.where(jnp.outer(rest_in_g, rest_in_g), state[inside][:, inside], 0)
+
+
 def density_matrix(state: Numeric) -> Complex[Array, "basis basis"]:
     """|ψ⟩⟨ψ| of a ket. A density matrix is returned as it is."""
     state = as_state(state)
@@ -81,19 +114,39 @@ def as_state(state: Numeric, atoms: int | None = None, *, positive: bool = False
         )
         raise ValueError(f"`state` must have shape {expected}, got shape {state.shape}.")
 
-    weight, asymmetry, negative = _defects(jax.lax.stop_gradient(state), positive)
+    return _checked(state, _defects(jax.lax.stop_gradient(state), positive), "state")
+
+
+def as_states(states: Numeric, atoms: int, name: str = "states") -> Array:
+    """Convert to a stack of kets or of density matrices, and check them all."""
+    states, size = _checks.as_array(states, name, complex), 2**atoms
+    if states.shape[1:] not in [(size,), (size, size)] or not states.size:
+        raise ValueError(
+            f"`{name}` must have shape (samples, {size}) or (samples, {size}, {size}) for {atoms} "
+            f"atoms, got shape {states.shape}."
+        )
+    return _checked(
+        states, jax.vmap(lambda x: _defects(x, True))(jax.lax.stop_gradient(states)), name
+    )
+
+
+def _checked(states: Array, defects: tuple[Array, Array, Array], name: str) -> Array:
+    weight, asymmetry, negative = defects if _checks.is_traced(defects) else jax.device_get(defects)
     for defect, expected in [
         (weight - 1, "finite and normalised (norm or trace 1)"),
         (asymmetry, "Hermitian"),
         (negative, "positive semi-definite"),
     ]:
-        message = f"`state` must be {expected}"
+        message, failing = f"`{name}` must be {expected}", ~(abs(defect) <= _ROUNDING)
         if _checks.is_traced(defect):
-            state = eqx.error_if(state, ~(abs(defect) <= _ROUNDING), message + ".")
-        elif not abs(float(defect)) <= _ROUNDING:
-            found = "a negative eigenvalue" if defect is negative else f"one off by {defect:.3g}"
-            raise ValueError(f"{message}, got {found}.")
-    return state
+            states = eqx.error_if(states, failing.any(), message + ".")
+        elif failing.any():
+            index = np.argmax(failing)
+            size = f"one off by {np.ravel(defect)[index]:.3g}"
+            place = f" at index {index}" if failing.ndim else ""
+            found = "a negative eigenvalue" if defect is negative else size
+            raise ValueError(f"{message}, got {found}{place}.")
+    return states
 
 
 @eqx.filter_jit

@@ -1,5 +1,6 @@
 """Turn a reservoir and its inputs into a stack of encoded systems, ready to evolve."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -19,7 +20,7 @@ from rydjax.measurement._interface import (
     map_columns,
 )
 from rydjax.physics.rydberg import RydbergArray
-from rydjax.physics.states import as_state
+from rydjax.physics.states import as_state, as_states
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.solvers import Solver
 from rydjax.solvers._evolve import check_times
@@ -34,6 +35,8 @@ class Evolution(eqx.Module):
     measurement: Measurement
     times: Float[Array, "*times"]
     observables: tuple[str, ...] = eqx.field(static=True)
+    sites: tuple[int, ...] = eqx.field(static=True)
+    """Where injected states go."""
 
     def run(self, start: Start, sample: "Sample") -> tuple[Array, Estimate, Array]:
         """Evolve under one sample. Returns the last state, what each probe found, and a status."""
@@ -71,6 +74,7 @@ class Sample(NamedTuple):
     system: RydbergArray
     plan: PyTree
     key: Array | None
+    injected: Array | None
 
 
 class Batch(NamedTuple):
@@ -91,17 +95,23 @@ def prepare(
     carried: bool,
     measurement: Measurement | None = None,
     key: PRNGKeyArray | None = None,
+    inject: Numeric | None = None,
+    sites: Iterable[int] | None = None,
 ) -> Batch:
     """Check the arguments, encode every input, and let the solver plan its steps."""
     _checks.instance(reservoir, Reservoir, "reservoir")
     solver, times = reservoir.solver, check_times(reservoir.times)
     inputs = _checks.table(inputs, "inputs")
     stack = _as_stack(positions, reservoir.system)
-    states = _as_states(state, reservoir.system.n_atoms, None if positions is None else len(stack))
+    states = _initial_states(
+        state, reservoir.system.n_atoms, None if positions is None else len(stack)
+    )
 
     bases, systems, only_detuning = _encode(reservoir, stack, inputs)
     systems = systems.checked()
-    layout = solver.layout(systems, mixed=states is not None and states.ndim == 3)
+    injected, sites = _as_injected(inject, sites, states, systems)
+    mixed = any(x is not None and x.ndim == rank for x, rank in [(states, 3), (injected, 4)])
+    layout = solver.layout(systems, mixed)
     measurement = as_measurement(measurement, reservoir.observables)
     rows = (len(inputs),) if positions is None else (len(stack), len(inputs))
     keys = jax.tree.map(
@@ -114,10 +124,10 @@ def prepare(
     layout.require_room(times.size, measuring + 3 * len(stack) * results)  # joining copies them
 
     plans = None
-    if only_detuning:
+    if only_detuning and injected is None:  # samples with states of their own share no errors
         plans = solver.plan(layout, bases, systems.detuning, times.ravel(), states, carried)
-    evolution = Evolution(solver, layout, measurement, times, reservoir.observables)
-    return Batch(evolution, Sample(systems, plans, keys), states, rows)
+    evolution = Evolution(solver, layout, measurement, times, reservoir.observables, sites)
+    return Batch(evolution, Sample(systems, plans, keys, injected), states, rows)
 
 
 @jax.jit
@@ -166,7 +176,23 @@ def _as_stack(positions: Numeric | None, system: RydbergArray) -> Array:
     return stack
 
 
-def _as_states(state: Numeric | None, atoms: int, realisations: int | None) -> Array | None:
+def _as_injected(
+    inject: Numeric | None, sites: Iterable[int] | None, states: Array | None, systems: RydbergArray
+) -> tuple[Array | None, tuple[int, ...]]:
+    if inject is None and sites is None:
+        return None, ()
+    if inject is None or sites is None or states is not None:
+        raise ValueError("`inject` and `sites` must be given together, and without `state`.")
+    sites = _checks.sites(sites, "sites", systems.n_atoms)
+    stack, (realisations, samples) = as_states(inject, len(sites), "inject"), systems.c6.shape
+    if len(stack) != samples:
+        raise ValueError(
+            f"`inject` must have a state for each of the {samples} inputs, got {len(stack)}."
+        )
+    return jnp.broadcast_to(stack, (realisations, *stack.shape)), sites
+
+
+def _initial_states(state: Numeric | None, atoms: int, realisations: int | None) -> Array | None:
     if state is None:
         return None
     if realisations is None:

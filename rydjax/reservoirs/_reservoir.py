@@ -57,7 +57,7 @@ class Reservoir(eqx.Module):
         self.times = as_times(times)
         observables = pauli.paulis(system.n_atoms) if observables is None else observables
         self.observables = pauli.as_strings(observables, system.n_atoms)
-        self.solver = as_solver(solver)
+        self.solver = as_solver(solver, system)
         if not _checks.is_traced(self.times):
             check_times(self.times)
 

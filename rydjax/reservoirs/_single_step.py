@@ -1,5 +1,6 @@
 """The single-step architecture: every input evolves the same initial state."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
@@ -10,6 +11,7 @@ from rydjax._checks import Numeric
 from rydjax._chunks import map_chunks, vectorise
 from rydjax._memory import chunk_size
 from rydjax.measurement import Estimate, Measurement
+from rydjax.physics.states import embed
 from rydjax.reservoirs._batch import Evolution, Sample, flatten_rows, prepare
 from rydjax.reservoirs._reservoir import Reservoir
 
@@ -19,6 +21,8 @@ def single_step(
     inputs: Numeric,
     state: Numeric | None = None,
     *,
+    inject: Numeric | None = None,
+    sites: Iterable[int] | None = None,
     positions: Numeric | None = None,
     measurement: Measurement | None = None,
     key: PRNGKeyArray | None = None,
@@ -32,6 +36,8 @@ def single_step(
         reservoir: What to run.
         inputs: Shape (samples,) or (samples, width).
         state: The ket or density matrix that every sample starts from; all g by default.
+        inject: Instead of `state`, a k-qubit ket or density matrix for each sample, stacked. It is
+            put on the k `sites`, with all other atoms in g.
         positions: A stack of disorder realisations, shape (realisations, atoms, dimensions), to
             use instead of the system's positions. The features, and `state` if given, then have
             a leading axis of realisations.
@@ -48,7 +54,7 @@ def single_step(
     (3, 8)
     """
     evolution, samples, states, rows = prepare(
-        reservoir, inputs, state, positions, False, measurement, key
+        reservoir, inputs, state, positions, False, measurement, key, inject, sites
     )
     realisations, each = samples.system.c6.shape
 
@@ -73,6 +79,8 @@ def _run_chunk(
 ) -> tuple[Estimate, Array]:
     def run(sample: Sample, realisation: Array) -> tuple[Estimate, Array]:
         state = None if states is None else states[realisation if len(states) > 1 else 0]
+        if sample.injected is not None:
+            state = embed(sample.injected, evolution.sites, evolution.layout.atoms)
         return evolution.run(evolution.layout.start(state), sample)[1:]
 
     return vectorise(run, *chunk)

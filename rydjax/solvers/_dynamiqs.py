@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from rydjax import _checks
-from rydjax.physics.pauli import Entries, state_entries
 from rydjax.physics.rydberg import RydbergArray, occupations
-from rydjax.solvers._interface import Layout, Reader, Solver, Start, as_tolerance
+from rydjax.solvers._dense import DenseLayout
+from rydjax.solvers._interface import Reader, Solver, Start, as_tolerance
 
 _LOCAL_TOLERANCE = 1e-4  # of the tolerance, since the errors of many steps add up
 
@@ -27,28 +27,6 @@ def to_dynamiqs(system: RydbergArray) -> tuple[Any, list[Any]]:
     _checks.instance(system, RydbergArray, "system")
     hamiltonian, channels = _operators(system.checked())
     return hamiltonian, [jnp.sqrt(rate) * operator for rate, operator in channels]
-
-
-class DenseLayout(Layout):
-    """The complex ket or density matrix itself."""
-
-    def pack(self, state: Array | None) -> Array:
-        if state is None:
-            state = jnp.zeros(2**self.atoms, complex).at[0].set(1)
-        return jnp.outer(state, state.conj()) if self.mixed and state.ndim == 1 else state
-
-    def unpack(self, packed: Array) -> Array:
-        return packed
-
-    def entries(self, packed: Array) -> Entries:
-        return state_entries(packed)
-
-    def state_bytes(self) -> int:
-        return self.unpacked_bytes()
-
-    def working_bytes(self, times: int) -> int:
-        operators = 0 if self.mixed else 6 * self.atoms
-        return (40 + operators) * self.state_bytes()
 
 
 class Dynamiqs(Solver):

@@ -1,6 +1,7 @@
 """The entry point for one evolution."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import equinox as eqx
 from jaxtyping import Array, Float
@@ -10,13 +11,15 @@ from rydjax._checks import Numeric
 from rydjax._chunks import with_clock
 from rydjax.physics import pauli
 from rydjax.physics.rydberg import RydbergArray
+from rydjax.physics.spins import SpinNetwork
 from rydjax.physics.states import as_state
+from rydjax.solvers._diagonalisation import Diagonalisation
 from rydjax.solvers._interface import Layout, Solver
 from rydjax.solvers._split_step import SplitStep
 
 
 def evolve(
-    system: RydbergArray,
+    system: RydbergArray | SpinNetwork,
     times: Numeric,
     state: Numeric | None = None,
     *,
@@ -26,12 +29,12 @@ def evolve(
     """Solve the Schrödinger or Lindblad equation from time 0.
 
     Args:
-        system: The atoms, their drive and their noise.
+        system: The atoms, their drive and their noise; or a spin network.
         times: The duration, or increasing output times, which add a leading axis.
         state: A ket or a density matrix. The default has every atom in g.
         observables: Pauli strings. If given, their values are returned and no state is kept.
         solver: The default is `rj.solvers.SplitStep()`, which holds the value of every Pauli
-            string within 1e-5.
+            string within 1e-5; for a spin network it is `Diagonalisation()`.
 
     Returns:
         A ket if the system has no jumps and starts from a ket, else a density matrix; or the
@@ -41,8 +44,7 @@ def evolve(
     >>> print(f"{rj.evolve(atom, 3.14159, observables='Z0'):.4f}")
     -1.0000
     """
-    _checks.instance(system, RydbergArray, "system")
-    solver, times, atoms = as_solver(solver), as_times(times), system.n_atoms
+    solver, times, atoms = as_solver(solver, system), as_times(times), system.n_atoms
     strings = None if observables is None else pauli.as_strings(observables, atoms)
     state = None if state is None else as_state(state, atoms, positive=True)
 
@@ -51,16 +53,16 @@ def evolve(
     layout.require_room(times.size, times.size * kept)
 
     arguments = solver, layout, system.checked(), check_times(times), state, strings
-    result, status = with_clock(f"evolving {atoms} atoms", _evolve, *arguments)
+    result, status = with_clock(f"evolving {atoms} atoms", evolve_checked, *arguments)
     result = solver.unless_failed(result, status, atoms)
     return result[..., 0] if isinstance(observables, str) else result
 
 
 @eqx.filter_jit
-def _evolve(
+def evolve_checked(
     solver: Solver,
     layout: Layout,
-    system: RydbergArray,
+    system: Any,
     times: Array,
     state: Array | None,
     strings: tuple[str, ...] | None,
@@ -74,9 +76,13 @@ def _evolve(
     return results if times.ndim else results[0], status
 
 
-def as_solver(solver: Solver | None) -> Solver:
-    if solver is None:
-        return SplitStep()
+def as_solver(solver: Solver | None, system: RydbergArray | SpinNetwork) -> Solver:
+    if isinstance(system, SpinNetwork):
+        solver = Diagonalisation() if solver is None else solver
+        _checks.instance(solver, Diagonalisation, "solver")
+        return solver
+    _checks.instance(system, RydbergArray, "system")
+    solver = SplitStep() if solver is None else solver
     _checks.instance(solver, Solver, "solver")
     return solver
 

@@ -82,7 +82,7 @@ class Solver(eqx.Module):
     """
 
     @abstractmethod
-    def layout(self, system: RydbergArray, mixed: bool) -> Layout:
+    def layout(self, system: Any, mixed: bool) -> Layout:
         """The layout for a system or a stack of them. `mixed` is true for a density matrix."""
 
     @abstractmethod

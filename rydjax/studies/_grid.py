@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -34,12 +35,9 @@ class Axis(NamedTuple):
         """The name, dimensions and values of the coordinate that records this axis."""
         values = self.values
         if self.static:
-            plain = all(isinstance(v, str) for v in values) or all(
-                np.isscalar(v) and np.isreal(v) and not isinstance(v, str) for v in values
-            )
-            values = np.array(
-                values if plain else [re.sub(" at 0x[0-9a-f]+", "", repr(v)) for v in values]
-            )
+            if not any(all(isinstance(v, kind) for v in values) for kind in (str, Real)):
+                values = [re.sub(" at 0x[0-9a-f]+", "", repr(value)) for value in values]
+            values = np.array(values)
         if values.ndim == 1:
             return self.name, (self.name,), values
         name = f"{self.name}_values"
@@ -111,13 +109,19 @@ class Table(NamedTuple):
 
     leaves: list[np.ndarray]
     finished: np.ndarray
-    failures: dict[int, str]
+    reasons: np.ndarray
+    """Why each point failed; empty if it did not."""
 
     @staticmethod
     def empty(shape: tuple[int, ...], outputs: list[jax.ShapeDtypeStruct]) -> "Table":
         points = math.prod(shape)
         leaves = [np.full((points, *x.shape), np.nan, x.dtype) for x in outputs]
-        return Table(leaves, np.zeros(points, bool), {})
+        return Table(leaves, np.zeros(points, bool), np.full(points, "", object))
+
+    def fill(self, points: np.ndarray, leaves: list[np.ndarray], reasons: np.ndarray) -> None:
+        for column, leaf in zip(self.leaves, leaves, strict=True):
+            column[points] = leaf
+        self.reasons[points], self.finished[points] = reasons, True
 
 
 @dataclass(frozen=True)

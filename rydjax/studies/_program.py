@@ -84,8 +84,8 @@ class Program:
         arguments = self._rows(np.zeros(self.capacity, int)), np.int64(0)
         return self._chunk.lower(*jax.device_put(arguments, device)).compile()
 
-    def run(self, compiled: Any, points: np.ndarray) -> tuple[list[np.ndarray], dict[int, str]]:
-        """The leaves at these flat indices, and the reason for each point that failed."""
+    def run(self, compiled: Any, points: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """The leaves at these flat indices, and why each point failed, if it did."""
         padded = np.pad(points, (0, self.capacity - len(points)), mode="edge")
         try:
             leaves = jax.device_get(compiled(self._rows(padded), np.int64(len(points))))
@@ -95,16 +95,17 @@ class Program:
                 raise
             if len(points) == 1:
                 blank = [np.full((1, *x.shape), np.nan, x.dtype) for x in self.outputs]
-                return blank, {int(points[0]): reason[1]}
+                return blank, np.array([reason[1]])
             parts, reasons = zip(*(self.run(compiled, p) for p in points[:, None]), strict=True)
-            failures = {point: why for part in reasons for point, why in part.items()}
-            return [np.concatenate(leaf) for leaf in zip(*parts, strict=True)], failures
+            return [np.concatenate(leaf) for leaf in zip(*parts, strict=True)], np.concatenate(
+                reasons
+            )
 
         leaves = [leaf[: len(points)] for leaf in leaves]
         undefined = np.any(
             [np.isnan(x).reshape(len(points), -1).any(axis=1) for x in leaves], axis=0
         )
-        return leaves, dict.fromkeys(points[undefined].tolist(), "The result holds NaN.")
+        return leaves, np.where(undefined, "The result holds NaN.", "")
 
     def _rows(self, points: np.ndarray) -> dict[str, np.ndarray]:
         indices = np.unravel_index(points, [len(axis.values) for axis in self.axes])

@@ -78,10 +78,7 @@ class Store:
         table.finished[:] = self._arrays[FINISHED][...].ravel()
         for name, leaf in zip(self.outputs, table.leaves, strict=True):
             leaf[table.finished] = self._arrays[name][...].reshape(leaf.shape)[table.finished]
-        reasons = self._arrays[FAILURE][...].ravel()
-        table.failures.update(
-            {int(i): str(reasons[i]) for i in np.flatnonzero(table.finished & (reasons != ""))}
-        )
+        table.reasons[table.finished] = self._arrays[FAILURE][...].ravel()[table.finished].tolist()
 
         # Other versions and devices trace the same function differently, so there results decide.
         same_environment = all(group.attrs[k] == v for k, v in self.environment.items())
@@ -117,10 +114,8 @@ class Store:
                 )
                 for name, leaf in zip(self.outputs, table.leaves, strict=True):
                     self._arrays[name][region] = leaf.reshape(self.shape + leaf.shape[1:])[region]
-                for failed in table.failures.keys() & set(points.tolist()):
-                    self._arrays[FAILURE][tuple(map(int, np.unravel_index(failed, self.shape)))] = (
-                        table.failures[failed]
-                    )
+                if (reasons := table.reasons.reshape(self.shape)[region]).any():
+                    self._arrays[FAILURE][region] = reasons.astype(str)
                 self._arrays[FINISHED][region] = table.finished.reshape(self.shape)[region]
 
     def _lay_out(self, path: Path) -> None:

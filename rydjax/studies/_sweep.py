@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event, Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -22,9 +22,12 @@ from rydjax._memory import require_memory, workers_for
 from rydjax.studies._grid import Axis, Grid, Table, as_axes, variable_names
 from rydjax.studies._program import Program
 
+if TYPE_CHECKING:
+    from rydjax.studies._store import Store
+
 _CHUNK_SECONDS = 0.5  # to aim for: about the most that an interruption loses per worker
 
-Report = Callable[[np.ndarray, list[np.ndarray], dict[int, str]], None]
+Report = Callable[[np.ndarray, list[np.ndarray], np.ndarray], None]
 
 
 def sweep(
@@ -65,34 +68,12 @@ def sweep(
     )
     table = Table.empty(shape, outputs)
 
-    def reproduces(table: Table) -> bool:
-        good = np.setdiff1d(np.flatnonzero(table.finished), list(table.failures))
-        point = good[len(good) // 2 :][:1]
-        if not len(point):
-            return not table.finished.any()
-        program = programs[program_of[point[0]]]
-        pairs = zip(program.run(program.compile(), point)[0], table.leaves, strict=True)
-        return all(np.allclose(new, old[point], rtol=1e-3, atol=1e-4) for new, old in pairs)
-
-    disk = None
-    if store is not None or jax.process_count() > 1:
-        fingerprint = " ".join(program.fingerprint() for program in programs)
-        _processes.require_same(
-            [fingerprint, *(axis.labels()[2] for axis in checked_axes)], "sweep"
-        )
-        if store is not None:
-            from rydjax.studies._store import Store  # xarray and zarr are slow to import
-
-            names = variable_names(structure.unflatten(outputs), checked_axes)
-            disk = Store(
-                Path(store).expanduser(),
-                checked_axes,
-                dict(zip(names, outputs, strict=True)),
-                fingerprint,
-            )
-            _processes.on_first(disk.create_if_missing)
-            disk.load(table, reproduces)
-            _processes.wait_for_all()  # nobody writes until all have read
+    if jax.process_count() > 1:
+        labels = [axis.labels()[2] for axis in checked_axes]
+        _processes.require_same([_fingerprint(programs), *labels], "sweep")
+    disk = (
+        None if store is None else _resume(Path(store), checked_axes, programs, program_of, table)
+    )
 
     # Neighbours are dealt to the processes in turn, which evens out the stiff regions.
     pending = np.flatnonzero(~table.finished)
@@ -101,11 +82,8 @@ def sweep(
 
     with progress("sweep", len(mine)) as bar, _quiet_callbacks():
 
-        def report(points: np.ndarray, leaves: list[np.ndarray], failures: dict[int, str]) -> None:
-            for column, leaf in zip(table.leaves, leaves, strict=True):
-                column[points] = leaf
-            table.finished[points] = True
-            table.failures.update(failures)
+        def report(points: np.ndarray, leaves: list[np.ndarray], reasons: np.ndarray) -> None:
+            table.fill(points, leaves, reasons)
             if disk is not None:
                 disk.save(table, points)
             bar.update(len(points))
@@ -113,19 +91,43 @@ def sweep(
         for index, program in enumerate(programs):
             shares += _run(program, mine[program_of[mine] == index], report)
 
-    for process, (leaves, failures) in enumerate(
-        _processes.gather(([leaf[mine] for leaf in table.leaves], table.failures))
-    ):
-        table.failures.update(failures)
-        for column, leaf in zip(table.leaves, leaves, strict=True):
-            column[pending[owners == process]] = leaf
+    parts = _processes.gather(([leaf[mine] for leaf in table.leaves], table.reasons[mine]))
+    for process, part in enumerate(parts):
+        table.fill(pending[owners == process], *part)
 
     values = structure.unflatten(leaf.reshape(shape + leaf.shape[1:]) for leaf in table.leaves)
-    errors = {
-        tuple(map(int, np.unravel_index(i, shape))): table.failures[i]
-        for i in sorted(table.failures)
-    }
+    reasons = table.reasons.reshape(shape)
+    errors = {tuple(i): reasons[tuple(i)] for i in np.argwhere(reasons != "").tolist()}
     return Grid(values, errors, dict(shares), checked_axes)
+
+
+def _fingerprint(programs: list[Program]) -> str:
+    return " ".join(program.fingerprint() for program in programs)
+
+
+def _resume(
+    path: Path, axes: list[Axis], programs: list[Program], program_of: np.ndarray, table: Table
+) -> "Store":
+    """Open or create the store, and fill `table` with what it holds."""
+    from rydjax.studies._store import Store  # xarray and zarr are slow to import
+
+    def reproduces(table: Table) -> bool:
+        good = np.flatnonzero(table.finished & (table.reasons == ""))
+        if not len(good):
+            return not table.finished.any()
+        point = good[[len(good) // 2]]
+        program = programs[program_of[point[0]]]
+        pairs = zip(program.run(program.compile(), point)[0], table.leaves, strict=True)
+        return all(np.allclose(new, old[point], rtol=1e-3, atol=1e-4) for new, old in pairs)
+
+    outputs = programs[0].outputs
+    names = variable_names(programs[0].structure.unflatten(outputs), axes)
+    named = dict(zip(names, outputs, strict=True))
+    store = Store(path.expanduser(), axes, named, _fingerprint(programs))
+    _processes.on_first(store.create_if_missing)
+    store.load(table, reproduces)
+    _processes.wait_for_all()  # nobody writes until all have read
+    return store
 
 
 def _trace(
@@ -171,10 +173,10 @@ def _run(program: Program, points: np.ndarray, report: Report) -> Counter:
         )
         while len(chunk) and not stop.is_set():
             start = time.perf_counter()
-            leaves, failures = program.run(executable, chunk)
+            leaves, reasons = program.run(executable, chunk)
             fitting = int(len(chunk) * min(_CHUNK_SECONDS / (time.perf_counter() - start), 4))
             with lock:
-                report(chunk, leaves, failures)
+                report(chunk, leaves, reasons)
                 shares[str(device)] += len(chunk)
                 size = min(fitting, program.capacity, (len(points) - taken) // (2 * len(workers)))
                 chunk = points[taken : taken + max(size // width, 1) * width]

@@ -1,23 +1,24 @@
 """Is a system chaotic, how fast does it scramble, and how fast does it forget?"""
 
-from collections.abc import Iterable
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
 
 from rydjax import _checks
 from rydjax._checks import Numeric
-from rydjax._chunks import map_chunks, with_clock
-from rydjax._memory import require_memory
-from rydjax.physics import pauli, states
+from rydjax._chunks import with_clock
+from rydjax.physics import states
 from rydjax.physics.rydberg import RydbergArray
+from rydjax.physics.spins import SpinNetwork
 from rydjax.reservoirs._batch import prepare
 from rydjax.reservoirs._multi_step import run_series
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.solvers._interface import Layout
+from rydjax.studies._otoc import dense_hamiltonian, otoc
+
+__all__ = ["convergence", "level_spacing_ratio", "otoc", "trace_distance", "washout_length"]
 
 
 def level_spacing_ratio(system: RydbergArray | Numeric) -> Float[Array, ""]:
@@ -28,12 +29,12 @@ def level_spacing_ratio(system: RydbergArray | Numeric) -> Float[Array, ""]:
     spacings that both vanish are left out.
 
     Args:
-        system: An array, whose jumps are ignored; a Hermitian matrix; or a vector of levels.
+        system: An array, whose jumps are ignored; a spin network; a Hermitian matrix; or levels.
     """
     if isinstance(system, RydbergArray):  # the drive's phase does not move the levels
-        system = _hamiltonian(system.replace(phase=0.0)).real
-    elif np.ndim(system) == 2 and np.shape(system)[1] > 1:
-        system = _hamiltonian(system)
+        system = dense_hamiltonian(system.replace(phase=0.0)).real
+    elif isinstance(system, SpinNetwork) or (np.ndim(system) == 2 and np.shape(system)[1] > 1):
+        system = dense_hamiltonian(system)
     else:
         system = _checks.finite(_checks.vector(system, "system"), "system")
     if len(system) < 3:
@@ -49,112 +50,6 @@ def _spacing_ratio(system: Array) -> Array:
     smaller, larger = (f(spacings[1:], spacings[:-1]) for f in (jnp.minimum, jnp.maximum))
     defined = larger > 1e-13 * abs(levels).max()
     return jnp.mean(smaller / jnp.where(defined, larger, 1.0), where=defined)
-
-
-def otoc(
-    system: RydbergArray | Numeric,
-    times: Numeric,
-    *,
-    beta: Numeric = 0.0,
-    evolved: str = "Z0",
-    probes: str | Iterable[str] | None = None,
-) -> Float[Array, "*times"]:
-    """The out-of-time-order correlator F(t) = Re ⟨W(t) V W(t) V⟩, averaged over the probes V.
-
-    The defaults give Eq. 9 of *Practical Quantum Reservoir Computing in Rydberg Atom Arrays*.
-
-    Args:
-        system: An array, whose jumps are ignored, or the Hamiltonian of some qubits as a matrix.
-        times: One time or several.
-        beta: The inverse temperature of the average; 0 is infinite temperature.
-        evolved: The Pauli string W.
-        probes: Pauli strings; by default Z on each atom that W leaves alone.
-    """
-    hamiltonian = _hamiltonian(system)
-    atoms = states.count_atoms(hamiltonian)
-    if len(hamiltonian) != 2**atoms or not atoms:
-        raise ValueError(f"`system` must have shape (2^N, 2^N), got shape {hamiltonian.shape}.")
-    _checks.instance(evolved, str, "evolved")
-    (evolved,) = pauli.as_strings(evolved, atoms)
-    if probes is None:
-        probes = [f"Z{atom}" for atom in range(atoms) if evolved[atom] == "I"]
-        if not probes:
-            raise ValueError("`probes` must be given when `evolved` acts on every atom, got None.")
-    probes = pauli.as_strings(probes, atoms)
-    times = _checks.finite(_checks.scalar_or_vector(times, "times"), "times")
-    beta = _checks.finite(_checks.scalar(beta, "beta"), "beta")
-
-    # A real problem takes a quarter of the work, and infinite temperature half.
-    if not _checks.is_traced(hamiltonian) and not np.asarray(hamiltonian).imag.any():
-        hamiltonian = hamiltonian.real
-    elif isinstance(system, RydbergArray) and set(evolved + "".join(probes)) <= set("IZ"):
-        hamiltonian = _hamiltonian(system.replace(phase=0.0)).real  # turns about z commute with Z
-    thermal = _checks.is_traced(beta) or float(beta) != 0
-    spectrum = with_clock("diagonalising", _diagonalise, hamiltonian, evolved)
-
-    def correlate(times: Array) -> Array:
-        return _correlate(*spectrum, beta if thermal else None, probes, times[0])[None]
-
-    # Beside a traced spectrum, concrete times would unroll the loop.
-    rows = times.ravel() + 0 * spectrum[0][0]
-    return map_chunks(correlate, rows, 1, "otoc").reshape(times.shape)
-
-
-@eqx.filter_jit
-def _diagonalise(hamiltonian: Array, string: str) -> tuple[Array, Array, Array]:
-    """The levels, the eigenvectors, and the Pauli string in their basis, up to a power of i."""
-    levels, vectors = jnp.linalg.eigh(hamiltonian)
-    flipped, signs = pauli.action(string)
-    operator = vectors.conj().T @ (signs[:, None] * vectors)[flipped]
-    return levels, vectors, operator
-
-
-@eqx.filter_jit
-def _correlate(
-    levels: Array,
-    vectors: Array,
-    operator: Array,
-    beta: Array | None,
-    probes: tuple[str, ...],
-    time: Array,
-) -> Array:
-    def in_lab_basis(matrix: Array) -> Array:
-        if jnp.iscomplexobj(vectors):
-            return vectors @ matrix @ vectors.conj().T
-        return lax.complex(*(vectors @ part @ vectors.T for part in (matrix.real, matrix.imag)))
-
-    phases = jnp.exp(1j * levels * time)
-    turned = phases[:, None] * operator * phases.conj()[None]
-    evolved = in_lab_basis(turned)
-    if beta is None:
-        weighted = evolved / len(levels)
-    else:
-        weights = jnp.exp(-beta * levels - jnp.max(-beta * levels))
-        weighted = in_lab_basis((weights / weights.sum())[:, None] * turned)
-
-    # Tr[ρW · V W† V]. Taking W† for the second W cancels the power of i.
-    total = jnp.zeros(())
-    for probe in probes:
-        flipped, signs = pauli.action(probe)
-        conjugated = evolved if set(probe) <= set("IZ") else evolved[flipped][:, flipped]
-        total += signs @ (weighted * conjugated.conj()).real @ signs
-    return total / len(probes)
-
-
-def _hamiltonian(system: RydbergArray | Numeric) -> Array:
-    advice = "Exact diagonalisation needs the whole matrix, so try fewer atoms."
-    if isinstance(system, RydbergArray):
-        require_memory(128 * 4**system.n_atoms, f"Diagonalising {system.n_atoms} atoms", advice)
-        return system.checked().hamiltonian()
-    matrix = _checks.finite(_checks.as_array(system, "system", complex), "system")
-    if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
-        raise ValueError(
-            f"`system` must be a RydbergArray or a square matrix, got shape {matrix.shape}."
-        )
-    asymmetric = abs(matrix - matrix.conj().T).max() > 1e-6 * abs(matrix).max()
-    return _checks.unless(
-        asymmetric, matrix, "`system` must be Hermitian, got a matrix that is not."
-    )
 
 
 def trace_distance(first: Numeric, second: Numeric) -> Float[Array, ""]:

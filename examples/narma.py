@@ -23,19 +23,17 @@ models = {
     "linear fit to the window": windows,
 }
 
-figure, axes = plt.subplots(figsize=(9, 3.6), layout="constrained")
-axes.plot(targets[TEST], color="0.8", linewidth=4, label="target")
 print(f"NARMA2 test NRMSE with {options.atoms} atoms")
+curves = {}
 for name, features in models.items():
     predictions = rj.fit_ridge(features[TRAIN], targets[TRAIN]).predict(features[TEST])
     score = rj.metrics.nrmse(targets[TEST], predictions)
     print(f"  {name:25} {score:.4f}")
-    axes.plot(predictions, linewidth=1, label=f"{name} ({score:.3f})")
+    curves[f"{name} ({score:.3f})"] = predictions
 
-axes.set(
-    xlim=(0, 80), xlabel="test step", ylabel="y", title=f"NARMA2, {options.atoms} atoms (NRMSE)"
-)
-figure.legend(loc="outside lower center", ncols=4, frameon=False)
+figure, axes = plt.subplots(figsize=(10, 3.2), layout="constrained")
+rj.plot.predictions(targets[TEST], curves, ax=axes)
+axes.set(xlim=(0, 80), ylabel="y", title=f"NARMA2 test set and NRMSE, {options.atoms} atoms")
 options.plot.parent.mkdir(parents=True, exist_ok=True)
 figure.savefig(options.plot, dpi=120)
 print(f"Saved {options.plot}")

@@ -75,9 +75,9 @@ def map_chunks(
     """Apply `function` to chunks of `size` rows, and join the results.
 
     It is called from the host unless `rows` or `also_traced`, which it captures, are traced; so it
-    should be a thin wrapper around a compiled function. The last row is repeated to fill the last chunk. Given a chunk's
-    `working_bytes`, the chunks are spread over the local devices; if `distributed`, over the
-    processes too.
+    should be a thin wrapper around a compiled function. The last row is repeated to fill the last
+    chunk. Given a chunk's `working_bytes`, the chunks are spread over the local devices; if
+    `distributed`, over the processes too.
     """
     if is_traced((rows, also_traced)):
         if distributed:

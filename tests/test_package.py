@@ -46,12 +46,38 @@ def scores(output):
     return [float(number) for number in re.findall(r"\d\.\d{3,}", output)]
 
 
+def example(name, *options, folder):
+    return scores(python(ROOT / "examples" / name, *options, folder=folder))
+
+
 def test_narma_example(tmp_path):
-    output = python(ROOT / "examples/narma.py", "--atoms", "4", folder=tmp_path)
-    single, multi, linear = scores(output)
-    assert max(single, multi) < linear
+    single, multi, linear = example("narma.py", folder=tmp_path)
+    assert single < multi < linear
     assert (tmp_path / "results/narma.png").stat().st_size > 10_000
 
 
 def test_iris_example(tmp_path):
-    assert scores(python(ROOT / "examples/iris.py", "--atoms", "4", folder=tmp_path))[0] > 0.9
+    assert example("iris.py", "--atoms", "4", folder=tmp_path)[0] > 0.9
+
+
+def test_shot_noise_example(tmp_path):
+    found = example("shot_noise.py", "--atoms", "4", "--shots", "8000", folder=tmp_path)
+    single, multi, derandomized, random = (found[i : i + 4] for i in range(0, 16, 4))
+    assert single[0] < multi[0]
+    assert derandomized[3] == pytest.approx(derandomized[1] / 20**0.5, rel=0.2)
+    assert all(a < b for a, b in zip(derandomized, random, strict=True))
+
+
+def test_characterise_example(tmp_path):
+    totals = example("characterise.py", "--rows", "1", "2", "--realisations", "1", folder=tmp_path)
+    assert 0 < min(totals) < max(totals) <= 18
+
+
+def test_rydberg_tomography_example(tmp_path):
+    assert min(example("rydberg_tomography.py", "--atoms", "5", folder=tmp_path)) < 1e-3
+
+
+def test_entanglement_example(tmp_path):
+    options = "--atoms", "4", "--samples", "150"
+    _, alpha_alone, without, with_alpha = example("entanglement.py", *options, folder=tmp_path)
+    assert without < 0.75 < min(alpha_alone, with_alpha)

@@ -1,6 +1,5 @@
 """Spin networks, injected states, and what is learnt about them."""
 
-
 import jax
 import numpy as np
 import pytest
@@ -111,6 +110,14 @@ def test_single_step_injects_a_state_of_its_own_into_each_sample():
             reservoir.system.replace(detuning=x - 0.5), 4, on_sites_2_and_0(state)
         )
         assert_allclose(row, reference.expect(reservoir.observables, final), atol=1e-5, rtol=0)
+
+
+def test_an_injected_mixed_state_in_an_array_large_enough_for_a_guide():
+    system, states = paper_array(6), mixed_states(1, 1)
+    reservoir = rj.Reservoir(system, rj.encodings.LocalDetuning(1), 4.0, rj.paulis(6, "XYZ"))
+    found = rj.single_step(reservoir, [0.0], inject=states, sites=[3])[0]
+    final = reference.evolve(system, 4, rj.states.inject(states[0], [3], 6))
+    assert_allclose(found, reference.expect(reservoir.observables, final), atol=1e-5, rtol=0)
 
 
 def test_otoc_and_holevo_information_follow_their_definitions():

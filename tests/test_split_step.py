@@ -10,14 +10,15 @@ from reference import paper_array, pauli_error
 
 import rydjax as rj
 from rydjax.reservoirs._batch import prepare
-from rydjax.solvers._interface import Start
+from rydjax.solvers._interface import Span, Start
 from rydjax.solvers._propagate import Steps, propagate
 
 
 @eqx.filter_jit
 def fixed_steps(system, count, thorough, guided):
     layout = rj.solvers.SplitStep().layout(system, mixed=False)
-    start = Start(layout.pack(None), rj.states.ground(system.n_atoms) if guided else None)
+    guide = Span(rj.states.ground(system.n_atoms)[None], jnp.ones((1, 1), complex))
+    start = Start(layout.pack(None), guide if guided else None)
     steps = Steps(count[None], thorough)
     return layout.unpack(
         propagate(layout, system, jnp.array([5.0]), start, steps, lambda *_: None)[0]

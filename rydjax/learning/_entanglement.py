@@ -54,7 +54,7 @@ def convex_hull_alpha(
 ) -> Float[Array, " samples"]:
     """How far each state's Bloch vector can be scaled within a hull of random pure product states.
 
-    α ≥ 1 proves a state separable. This solves linear programmes with SciPy, so it cannot be traced.
+    α ≥ 1 proves a state separable. SciPy solves the linear programmes, so this cannot be traced.
     """
     matrices = _as_matrices(states)
     if _checks.is_traced((key, matrices)):

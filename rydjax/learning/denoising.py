@@ -84,7 +84,8 @@ def fit_eigentasks(
         repetitions, features, covariance = 1, _as_matrix(features), _checks.table(noise, "noise")
         if covariance.shape != (features.shape[1],) * 2:
             raise ValueError(
-                f"`noise` must be square in the {features.shape[1]} features, got {covariance.shape}."
+                f"`noise` must be square in the {features.shape[1]} features, "
+                f"got shape {covariance.shape}."
             )
 
     # Whiten the features; the noise's eigenvalues are then its share of each direction's variance.

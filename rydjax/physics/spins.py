@@ -42,7 +42,8 @@ class SpinNetwork(eqx.Module):
             raise ValueError(f"`edges` must be pairs of qubits, got {self.edges}.")
         if self.couplings.shape != (len(self.edges), 3, 3):
             raise ValueError(
-                f"`couplings` must have shape ({len(self.edges)}, 3, 3), got {self.couplings.shape}."
+                f"`couplings` must have shape ({len(self.edges)}, 3, 3), "
+                f"got shape {self.couplings.shape}."
             )
         if not _checks.is_traced(self):
             self.checked()

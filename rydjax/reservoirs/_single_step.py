@@ -1,9 +1,12 @@
 """The single-step architecture: every input evolves the same initial state."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
@@ -14,6 +17,7 @@ from rydjax.measurement import Estimate, Measurement
 from rydjax.physics.states import embed
 from rydjax.reservoirs._batch import Evolution, Sample, flatten_rows, prepare
 from rydjax.reservoirs._reservoir import Reservoir
+from rydjax.solvers._interface import Span
 
 
 def single_step(
@@ -78,9 +82,13 @@ def _run_chunk(
     evolution: Evolution, states: Array | None, chunk: tuple[Sample, Array]
 ) -> tuple[Estimate, Array]:
     def run(sample: Sample, realisation: Array) -> tuple[Estimate, Array]:
+        layout, span = evolution.layout, None
         state = None if states is None else states[realisation if len(states) > 1 else 0]
-        if sample.injected is not None:
-            state = embed(sample.injected, evolution.sites, evolution.layout.atoms)
-        return evolution.run(evolution.layout.start(state), sample)[1:]
+        if (injected := sample.injected) is not None:
+            place = partial(embed, sites=evolution.sites, atoms=layout.atoms)
+            state = place(injected)
+            if injected.ndim == 2:
+                span = Span(jax.vmap(place)(jnp.eye(len(injected), dtype=complex)), injected)
+        return evolution.run(layout.start(state, span), sample)[1:]
 
     return vectorise(run, *chunk)

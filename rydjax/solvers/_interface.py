@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Complex, Float, Int, PyTree
 
 from rydjax import _checks
 from rydjax._memory import require_memory
@@ -18,12 +18,19 @@ Reader = Callable[[Array, Int[Array, ""]], PyTree]
 """Reduces a packed state, given the index of its output time, to what is kept of it."""
 
 
+class Span(NamedTuple):
+    """A state of low rank: Σⱼₖ mixing[j, k] |kets[j]⟩⟨kets[k]|."""
+
+    kets: Complex[Array, "rank basis"]
+    mixing: Complex[Array, "rank rank"]
+
+
 class Start(NamedTuple):
     """The state that an evolution begins with."""
 
     packed: Array
-    guide: Array | None = None
-    """Its ket, if it is pure and the solver can profit from knowing that."""
+    guide: Span | None = None
+    """The same state, if it has low rank and the solver can profit from knowing that."""
 
 
 class Layout(eqx.Module):
@@ -52,7 +59,8 @@ class Layout(eqx.Module):
     def working_bytes(self, times: int) -> int:
         """A bound on the memory of one evolution with this many output times."""
 
-    def start(self, state: Array | None) -> Start:
+    def start(self, state: Array | None, span: Span | None = None) -> Start:
+        """`span` may give a density matrix again, in low-rank form."""
         return Start(self.pack(state))
 
     def unpacked_bytes(self) -> int:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from rydjax.physics._tensors import interleaved_indices, split_bits, spread_bits, take
 from rydjax.physics.pauli import Entries, all_values
-from rydjax.solvers._interface import Layout, Start
+from rydjax.solvers._interface import Layout, Span, Start
 
 CHECKPOINTS = 8
 """At most this many output times are used to estimate the error."""
@@ -106,22 +106,22 @@ class DensityLayout(RealLayout):
         if state is None:
             return jnp.zeros(4**self.atoms, self.dtype).at[0].set(1)
         if state.ndim == 1:
-            return self.mixture(state[None], jnp.ones(1))
+            return self.mixture(_pure(state))
         # The Hermitian part, which makes gradients Hermitian too.
         return self._interleave((state.real + state.imag + (state.real - state.imag).T) / 2)
 
-    def mixture(self, kets: Array, weights: Float[Array, " kets"]) -> Array:
-        """Pack Σ weight · |ket⟩⟨ket|."""
-        left = jnp.concatenate([kets.real + kets.imag, kets.imag - kets.real])
-        right = jnp.concatenate([kets.real, kets.imag]) * jnp.tile(weights, 2)[:, None]
-        return self._interleave(left.T @ right)
+    def mixture(self, span: Span) -> Array:
+        """Pack a state of low rank."""
+        kets, mixed = span.kets, span.mixing.T @ span.kets
+        left = jnp.concatenate([mixed.real + mixed.imag, mixed.imag - mixed.real])
+        return self._interleave(left.T @ jnp.concatenate([kets.real, kets.imag]))
 
-    def start(self, state: Array | None) -> Start:
-        worthwhile = self.atoms >= _GUIDED_FROM.get(jax.default_backend(), _GUIDED_FROM["gpu"])
-        if not worthwhile or (state is not None and state.ndim == 2):
-            return Start(self.pack(state))
-        ground = jnp.zeros(2**self.atoms, complex).at[0].set(1)
-        return Start(self.pack(state), ground if state is None else state)
+    def start(self, state: Array | None, span: Span | None = None) -> Start:
+        if state is None or state.ndim == 1:
+            span = _pure(jnp.zeros(2**self.atoms, complex).at[0].set(1) if state is None else state)
+        fewest = _GUIDED_FROM.get(jax.default_backend(), _GUIDED_FROM["gpu"])
+        worthwhile = span is not None and len(span.kets) << fewest <= 2**self.atoms
+        return Start(self.pack(state), span if worthwhile else None)
 
     def unpack(self, packed: Array) -> Array:
         index, entries = jnp.arange(2**self.atoms), self.entries(packed)
@@ -169,6 +169,10 @@ class DensityLayout(RealLayout):
     def _interleave(self, matrix: Array) -> Array:
         rows, columns = interleaved_indices(self.atoms)
         return take(matrix.ravel(), rows << self.atoms | columns).astype(self.dtype)
+
+
+def _pure(ket: Array) -> Span:
+    return Span(ket[None], jnp.ones((1, 1), complex))
 
 
 def _kron(inner: Array, outer: Array) -> Array:

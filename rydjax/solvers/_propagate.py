@@ -3,6 +3,7 @@
 A weakly open system that starts pure stays close to the closed system's ket, and makes nearly the
 same step error. That ket costs almost nothing beside a density matrix, so it serves as a guide:
 it is evolved with the same steps and with finer ones, and the difference corrects the state.
+A start of low rank is guided by a few kets.
 """
 
 from typing import NamedTuple
@@ -12,9 +13,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from rydjax._chunks import vectorise
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.solvers import _compositions
-from rydjax.solvers._interface import Reader, Start
+from rydjax.solvers._interface import Reader, Span, Start
 from rydjax.solvers._layouts import DensityLayout, KetLayout, RealLayout
 from rydjax.solvers._stepping import stepper
 
@@ -48,9 +50,12 @@ def propagate(
         packed, guide = advance(state.packed, duration, count), state.guide
         if guide is not None:
             assert isinstance(layout, DensityLayout)
-            kets = _advance_guide(layout, system, guide, duration, count)
-            weights = guide_weight(system, end, steps.thorough) * np.array([-1.0, 1.0])
-            packed, guide = packed + layout.mixture(kets, weights), kets[1]
+            same, finer = _advance_guide(layout, system, guide.kets, duration, count)
+            signs = guide_weight(system, end, steps.thorough) * jnp.diag(jnp.array([-1.0, 1.0]))
+            packed += layout.mixture(
+                Span(jnp.concatenate([same, finer]), jnp.kron(signs, guide.mixing))
+            )
+            guide = guide._replace(kets=finer)
         return Start(packed, guide), read(packed, index)
 
     intervals = jnp.arange(len(times)), times, jnp.diff(times, prepend=0.0), steps.counts
@@ -71,12 +76,13 @@ def guide_weight(system: RydbergArray, time: Array, thorough: Array) -> Float[Ar
 
 
 def _advance_guide(
-    layout: RealLayout, system: RydbergArray, ket: Array, duration: Array, count: Array
+    layout: RealLayout, system: RydbergArray, kets: Array, duration: Array, count: Array
 ) -> Array:
-    """The closed system's ket after the same steps as the state's, and after finer ones."""
-    kets = KetLayout(layout.atoms, False, np.dtype(float), has_remainder=False)
-    advance = stepper(kets, system.replace(jumps=()), _compositions.for_guide(layout.has_remainder))
-    return lax.map(
-        lambda count: kets.unpack(advance(kets.pack(ket), duration, count)),
-        count * _GUIDE_REFINEMENT,
-    )
+    """The closed system's kets after the same steps as the state's, and after finer ones."""
+    pure = KetLayout(layout.atoms, False, np.dtype(float), has_remainder=False)
+    advance = stepper(pure, system.replace(jumps=()), _compositions.for_guide(layout.has_remainder))
+
+    def advance_all(count: Array) -> Array:
+        return vectorise(lambda ket: pure.unpack(advance(pure.pack(ket), duration, count)), kets)
+
+    return lax.map(advance_all, count * _GUIDE_REFINEMENT)

@@ -1,6 +1,5 @@
 """Is a system chaotic, how fast does it scramble, and how fast does it forget?"""
 
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np

@@ -159,7 +159,7 @@ def _fit(
 def averaged_otoc(
     system: RydbergArray | SpinNetwork, times: Numeric, *, site: int | None = None
 ) -> Float[Array, "*times"]:
-    """C = 1 − ⟨Zᵢ(t) σ Zᵢ(t) σ⟩, averaged over the other sites i and the input site's three Paulis σ.
+    """C = 1 − ⟨Zᵢ(t) σ Zᵢ(t) σ⟩, averaged over the other sites i and the input's three Paulis σ.
 
     It rises from 0 to about 1 as the input scrambles. The input `site` is by default the last.
     """
@@ -179,7 +179,7 @@ def holevo_information(
 ) -> Holevo:
     """What each other site alone holds about the input, in nats.
 
-    It is averaged over three ensembles: the two eigenstates of X, of Y and of Z, with equal chances.
+    It is averaged over three ensembles: the two equally likely eigenstates of X, of Y and of Z.
     """
     sites = input_sites(system, None if site is None else [site])
     eigenstates = jnp.stack([states.product(letter) for letter in "+-ijgr"])

@@ -18,10 +18,12 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--atoms", type=int, default=6)
 parser.add_argument("--shots", type=int, default=200_000)
 parser.add_argument("--repetitions", type=int, default=3)
+parser.add_argument("--precision", choices=["double", "single"], default="double")
 parser.add_argument("--plot", type=Path, default=Path("results/shot_noise.png"))
 options = parser.parse_args()
 
-reservoir, inputs = paper_reservoir(options.atoms), paper_inputs(1000)
+solver = rj.solvers.SplitStep(precision=options.precision)
+reservoir, inputs = paper_reservoir(options.atoms, solver=solver), paper_inputs(1000)
 windows, targets = rj.windows(inputs, options.atoms), rj.tasks.narma(inputs)
 counts = [options.shots // divisor for divisor in (200, 20, 2, 1)]
 keys = iter(jax.random.split(jax.random.key(0), 4))

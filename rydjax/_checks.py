@@ -106,6 +106,13 @@ def scalar_or_vector(value: Any, name: str) -> Array:
     return vector(value, name) if value.ndim else value
 
 
+def per_atom(value: Any, name: str) -> Array:
+    """One number, which may come as a row of a column vector does, or a vector."""
+    value = scalar_or_vector(value, name)
+    with jax.ensure_compile_time_eval():
+        return value[0] if value.shape == (1,) else value
+
+
 def table(value: Any, name: str) -> Array:
     """Finite values with one row per sample: a vector or a matrix."""
     value = as_array(value, name)

@@ -135,12 +135,14 @@ def scan_chunks(
     rows: PyTree,
     size: int,
     label: str,
+    *,
+    also_traced: PyTree = None,
 ) -> tuple[PyTree, PyTree]:
     """Like `map_chunks`, for `step(carry, chunk, valid) -> (carry, outputs)`.
 
     Only a chunk's first `valid` rows are real.
     """
-    if is_traced((carry, rows)):
+    if is_traced((carry, rows, also_traced)):
         return _scan(step, carry, rows, size)
 
     total = _count(rows)

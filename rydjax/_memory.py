@@ -1,9 +1,9 @@
 """Decide how much to compute at once, and refuse what cannot fit."""
 
-import os
 from typing import Any
 
 import jax
+import joblib
 import psutil
 from tqdm import tqdm
 
@@ -40,7 +40,7 @@ def workers_for(working_bytes: int) -> list[Any]:
     devices = jax.local_devices()
     if jax.default_backend() != "cpu":
         return devices
-    cores = os.cpu_count() or 1
+    cores = joblib.cpu_count()  # those that a scheduler or container has granted
     wanted = cores if working_bytes <= _SMALL_JOB_BYTES else cores // 4
     fitting = max(capacity() // (2 * working_bytes + 1), 1)
     return (devices * max(wanted // len(devices), 1))[:fitting]

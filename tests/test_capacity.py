@@ -128,7 +128,11 @@ def test_capacity_composes_with_jit_vmap_and_grad():
     noise = rng.normal(size=1000)
 
     def total(level):
-        return rj.ipc(term(u, (1, 0)) + level * noise, u, limits={1: 20, 2: 5}).total
+        return rj.ipc(
+            jax.numpy.c_[term(u, (1, 0)) + level * noise, np.ones((1000, 2))],
+            u,
+            limits={1: 20, 2: 5},
+        ).total
 
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(total)))(np.array([0.5, 1.0]))
     assert_allclose(values, [0.8, 0.5], atol=0.04)

@@ -118,6 +118,9 @@ BAD_CALLS = {
     "`measurement` must be a Measurement": lambda: measure(1000),
     "`bits` must be 0 or 1, got -1": lambda: FixedBases(1).estimate("Z0", Record("Z", [[1, -1]])),
     "`bases` must be X, Y, Z": lambda: FixedBases(1).estimate("Z0", Record("ZQ", [[1, 0]])),
+    "bases that 'XI' needs. Drop": lambda: FixedBases(1).estimate("X0", Record("Z", ["00"])),
+    "drawn evenly from XYZ": lambda: RandomShadow(1).estimate("Z0", Record("Z", ["00"] * 100)),
+    "default kind": lambda: measure(RandomShadow(1), key=jax.random.key(0, impl="rbg")),
     "among the axes XZ": lambda: RandomShadow(1, "XZ").estimate("Z0", Record("ZY", [[1, 0]])),
     "recorded shots": lambda: rj.single_step(
         RESERVOIR, np.zeros(10**4), measurement=RandomShadow(10**9, record=True), key=KEY

@@ -92,3 +92,37 @@ def test_gradient_through_a_reservoir(carried):
 
     point = np.array([0.7, 0.3, -1.0, 2.0])
     assert_allclose(jax.jit(jax.grad(value))(point), differences(exact, point), atol=1e-4)
+
+
+@pytest.mark.parametrize("carried", [False, True], ids=["single_step", "multi_step"])
+@pytest.mark.parametrize("argument", ["times", "state"])
+def test_eager_gradient_of_what_all_samples_share(argument, carried):
+    def arguments(value):
+        angle = value if argument == "state" else 0.3
+        return value if argument == "times" else 2.0, jnp.array([jnp.cos(angle), jnp.sin(angle)])
+
+    def total(value):
+        time, state = arguments(value)
+        reservoir = rj.Reservoir(paper_array(1), rj.encodings.LocalDetuning(1), time, "X")
+        found = (rj.multi_step if carried else rj.single_step)(reservoir, [0.0], state)
+        return found[0].sum()
+
+    def exact(value):
+        return reference.expect(["X"], reference.evolve(paper_array(1), *arguments(value[0])))[0]
+
+    assert jax.grad(total)(1.0) == pytest.approx(differences(exact, np.ones(1))[0], abs=1e-4)
+
+
+@pytest.mark.parametrize("c6", [0.0, 1.0])
+def test_diagonalisation_has_gradients_at_equal_levels(c6):
+    def value(parameters):
+        tilt, time, beta = parameters
+        system = rj.RydbergArray(rj.lattices.ring(4), detuning=-0.5 + tilt * np.eye(4)[1], c6=c6)
+        mixed = np.diag(np.arange(16) / 120)
+        evolved = rj.evolve(
+            system, time, mixed, observables="X1", solver=rj.solvers.Diagonalisation()
+        )
+        return evolved + rj.diagnostics.otoc(system, time, beta=beta, probes=["Z0", "X1"])
+
+    point = np.array([0.0, 5.0, 0.7])
+    assert_allclose(jax.grad(value)(point), differences(value, point, 1e-5), atol=1e-6)

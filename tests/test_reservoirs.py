@@ -9,6 +9,7 @@ from rydjax.encodings import LocalDetuning
 
 import rydjax as rj
 from rydjax import _chunks, _memory
+from rydjax.reservoirs._batch import prepare
 
 RESERVOIR = rj.Reservoir(paper_array(3), LocalDetuning(0.1), times=10.0)
 SERIES = np.random.default_rng(0).uniform(-1, 1, 100)
@@ -181,3 +182,26 @@ def test_local_detuning(encoding, x, change):
 
 def test_windows_of_several_columns():
     assert_array_equal(rj.windows([[1, 2], [3, 4]], 2), [[0, 0, 1, 2], [1, 2, 3, 4]])
+
+
+@pytest.mark.parametrize(("detuning", "scale", "time"), [(-1.5, 0.8, 1.3), (-0.9, 0.85, 1.6)])
+def test_a_probe_that_lands_on_resonance_does_not_hide_the_error_elsewhere(detuning, scale, time):
+    atom = rj.RydbergArray([0], detuning=detuning)
+    reservoir = rj.Reservoir(atom, LocalDetuning(scale), time, ["X", "Y", "Z"])
+    expected = exact_features(reservoir, atom.replace(detuning=detuning - scale))[0]
+    assert_allclose(rj.single_step(reservoir, [-1])[0], expected, atol=1e-5, rtol=0)
+
+
+def test_a_users_encoding_takes_a_column():
+    reservoir = RESERVOIR.replace(encoding=lambda system, x: system.replace(detuning=0.1 * x - 0.5))
+    found = rj.single_step(reservoir, SERIES[:4, None])
+    assert_allclose(found, rj.single_step(RESERVOIR, SERIES[:4]), atol=1e-12)
+
+
+def test_plain_noise_takes_no_extra_stages_under_jit():
+    reservoir = RESERVOIR.replace(system=RESERVOIR.system.replace(jumps=rj.noise.decay(0.1)))
+    layouts = []
+    jax.eval_shape(
+        lambda x: layouts.append(prepare(reservoir, x, None, None, False).evolution.layout), SERIES
+    )
+    assert not layouts[0].has_remainder

@@ -189,7 +189,7 @@ def test_a_record_gives_the_estimates_of_the_run_that_made_it(protocol):
 def test_estimators_by_hand_on_a_record_too_wide_to_simulate():
     bits = np.zeros((4, 100), int)
     bits[0, 99] = 1
-    values, errors, _ = FixedBases(4).estimate(["Z0", "Z0 Z99", "X5"], Record("Z", bits))
+    values, errors, _ = DerandomizedShadow(4).estimate(["Z0", "Z0 Z99", "X5"], Record("Z", bits))
     assert_allclose(values, [1, 0.5, 0])
     assert_allclose(errors, [0, 0.5, 1])
 
@@ -232,6 +232,19 @@ def test_an_observable_that_no_shot_hit_is_zero_with_a_large_error(protocol):
     assert np.isfinite(values).all()
     assert (values == 0).sum() >= 2
     assert (errors >= 1).all()
+
+
+def test_the_gaussian_model_treats_an_unhit_observable_alike():
+    model = Gaussian(FixedBases((1, 2), ["Z", "X"], errors=True))
+    values, errors, _ = rj.expect(["Z0", "X0"], [0.6, 0.8], measurement=model, key=KEY)
+    assert values[0, 1] == 0
+    assert_allclose(errors, [[0.96, 1], [0.96, 0.28]])
+
+
+def test_only_one_of_the_two_readout_errors_may_differ_by_atom():
+    assert_array_equal(
+        FixedBases(1, readout_error=(0.1, [0.2, 0.3])).readout_error, [[0.1, 0.1], [0.2, 0.3]]
+    )
 
 
 def test_smaller_shot_counts_use_the_first_shots():

@@ -53,20 +53,21 @@ def test_xarray_opens_a_store_and_a_second_run_computes_nothing(tmp_path):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_sweep_killed_at_a_random_moment_resumes(seed, tmp_path):
-    store, axes, rng = tmp_path / "store", sweep_job.axes(60), np.random.default_rng(seed)
-    job, wanted = start_job("--store", store, "--detunings", 60), rng.integers(1, 300)
+    store, axes, rng = tmp_path / "store", sweep_job.axes(15), np.random.default_rng(seed)
+    job, wanted = start_job("--store", store, "--detunings", 15), rng.integers(1, 90)
     try:
         while not store.exists() or finished(store).sum() < wanted:
             assert job.poll() is None
+            time.sleep(0.02)
         time.sleep(rng.uniform(0, 0.02))
     finally:
         job.kill()
         job.communicate()
 
     saved = finished(store).sum()
-    assert wanted <= saved < 540
+    assert wanted <= saved < 135
     resumed, fresh = rj.sweep(sweep_job.score, axes, store=store), rj.sweep(sweep_job.score, axes)
-    assert sum(resumed.shares.values()) == 540 - saved
+    assert sum(resumed.shares.values()) == 135 - saved
     assert resumed.errors == fresh.errors
     for name in fresh.values:
         assert_allclose(resumed.values[name], fresh.values[name], atol=1e-12)
@@ -135,6 +136,37 @@ def test_another_sweeps_store_is_refused_and_untouched(
     with pytest.raises(ValueError, match=message):
         rj.sweep(function, axes, store=store)
     assert contents(store) == before
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("convert", [np.asarray, jnp.asarray])
+def test_arrays_captured_by_an_inner_compiled_function_count(convert, tmp_path):
+    def weighted(weights):
+        inner = jax.jit(lambda x: jax.lax.cond(x > 0, lambda: (x * weights).sum(), lambda: x))
+        return rj.sweep(inner, {"x": [1.0, 2.0]}, store=tmp_path)
+
+    weighted(convert(TABLE))
+    assert not weighted(convert(TABLE)).shares
+    with pytest.raises(ValueError, match="another function"):
+        weighted(convert(TABLE + 1))
+
+
+def test_small_results_are_compared_on_their_own_scale_after_an_upgrade(tmp_path):
+    rj.sweep(lambda x: 1e-9 * x, {"x": [1.0, 2.0]}, store=tmp_path)
+    edit_attributes(tmp_path, jax_version="0.1")
+    with pytest.raises(ValueError, match="another function"):
+        rj.sweep(lambda x: 2e-9 * x, {"x": [1.0, 2.0]}, store=tmp_path)
+
+
+def test_a_linked_folder_a_nan_on_an_axis_and_a_lost_file(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "scratch")
+    axes = {"x": [1.0, np.nan, 3.0]}
+    rj.sweep(lambda x: 2 * x, axes, store=tmp_path / "link")
+    (tmp_path / "scratch/value/2").unlink()
+    grid = rj.sweep(lambda x: 2 * x, axes, store=tmp_path / "link")
+    assert_array_equal(grid.values, [2, np.nan, 6])
+    assert (list(grid.errors), sum(grid.shares.values())) == ([(1,)], 1)
 
 
 def test_other_keys_are_other_axes(tmp_path):

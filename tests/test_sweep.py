@@ -71,6 +71,18 @@ def test_it_compiles_once_for_each_static_value(compilations):
     assert_array_equal(data["offset_values"], np.eye(2))
 
 
+def test_a_static_value_that_is_refused_only_fails_its_own_points():
+    def run(time, atoms):
+        return rj.evolve(rj.RydbergArray(9 * np.arange(atoms)), time, observables="Z0")
+
+    grid = rj.sweep(run, {"time": [1.0, 2.0], "atoms": [45, 1]}, static="atoms")
+    assert_allclose(grid.values, [[np.nan, np.cos(1)], [np.nan, np.cos(2)]])
+    assert list(grid.errors) == [(0, 0), (1, 0)]
+    assert "45 atoms as a ket needs" in grid.errors[0, 0]
+    with pytest.raises(ValueError, match="45 atoms"):
+        rj.sweep(run, {"time": [1.0], "atoms": [45]}, static="atoms")
+
+
 def test_a_cheap_point_does_only_its_own_work():
     iterations = []
 

@@ -193,11 +193,15 @@ def _padded(factors: Any, width: int) -> Array:
 
 def _orthonormal(features: Array, cut: float) -> tuple[Array, Array]:
     """An orthonormal basis of the centred features, padded with zeros, and its rank."""
-    left, singular, _ = jnp.linalg.svd(
-        features - features.mean(0, keepdims=True), full_matrices=False
-    )
+    centred = features - features.mean(0, keepdims=True)
+    left, singular, right = jnp.linalg.svd(lax.stop_gradient(centred), full_matrices=False)
     real = singular > jnp.maximum(cut * singular[0], 1e-14 * jnp.linalg.norm(features))
-    return jnp.where(real[None], left, 0.0), real.sum()
+    basis = jnp.where(real[None], left, 0.0)
+    # Zero, but with the span's derivative; the SVD's own fails at equal singular values.
+    tilt = (centred - lax.stop_gradient(centred)) @ (
+        right.T * jnp.where(real, 1 / singular, 0.0)[None]
+    )
+    return basis + tilt - basis @ (basis.T @ tilt), real.sum()
 
 
 def _shares(basis: Array, table: Array, factors: Any) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rydjax import _checks
@@ -49,7 +50,8 @@ class Gaussian(Measurement):
             return Estimate(values)
         variances = jnp.diagonal(covariances, axis1=1, axis2=2)[:, None]
         errors = jnp.where(variances > 0, jnp.sqrt(jnp.where(variances > 0, variances, 1.0)), 0.0)
-        return Estimate(values, jnp.broadcast_to(errors, values.shape))
+        unhit = np.array([self.protocol.unhit(strings, n) for n in self.protocol.counts])[:, None]
+        return Estimate(values, jnp.broadcast_to(jnp.where(unhit, 1.0, errors), values.shape))
 
 
 def _spectrum(covariance: Array) -> tuple[Array, Array]:

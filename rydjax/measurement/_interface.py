@@ -72,6 +72,9 @@ class Measurement(eqx.Module):
                 "Pass key=jax.random.key(0), for example."
             )
         key = _checks.random_key(key, rows)
+        if (kind := jax.random.key_impl(key)) != "threefry2x32":
+            # The others draw differently under vmap, so chunks would change the noise.
+            raise ValueError(f"`key` must be of JAX's default kind, threefry2x32, got {kind}.")
         if key.shape != rows:
             indices = jnp.arange(int(np.prod(rows)))
             key = jax.vmap(jax.random.fold_in, (None, 0))(key, indices).reshape(rows)

@@ -99,7 +99,13 @@ class RandomShadow(Protocol):
             return sum(bases == basis for basis in self._bases.tolist()) > 0
 
         bases = _checks.require(record.bases, among_axes, "bases", f"among the axes {self.axes}")
-        return record._replace(bases=bases)
+        # By Hoeffding's inequality, random bases stray this far less than once in a billion times.
+        shots = bases.size // bases.shape[-1]
+        shares = jnp.stack([(bases == b).reshape(shots, -1).mean(axis=0) for b in self._bases])
+        uneven = (abs(shares - 1 / len(self.axes)) > (14 / shots) ** 0.5).any()
+        message = f"`bases` must be drawn evenly from {self.axes}, or this estimator is biased."
+        advice = " Give the `axes` that were used; for planned bases, use DerandomizedShadow."
+        return record._replace(bases=_checks.unless(uneven, bases, message + advice))
 
 
 class Scheduled(Protocol):
@@ -139,6 +145,10 @@ class Scheduled(Protocol):
         hits = np.diag(together)
         shared = together / np.outer(hits, hits).clip(1)
         return jnp.where(hits > 0, means, 0.0), (products - jnp.outer(means, means)) * shared
+
+    def unhit(self, strings: tuple[str, ...], shots: int) -> np.ndarray:
+        settings, order = self._settings(strings)
+        return ~_matches(settings[np.unique(order[:shots])], strings).any(axis=0)
 
     def _settings(self, strings: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The distinct rows of the cycle, and which one each of its shots uses."""

@@ -13,6 +13,9 @@ from rydjax._checks import Numeric
 
 def as_chances(readout_error: Numeric) -> Float[Array, "2 atoms"]:
     """Convert one chance or a pair, each for all atoms or per atom; all atoms become one column."""
+    if isinstance(readout_error, tuple | list) and len(readout_error) == 2:
+        pair = [_checks.per_atom(chance, "readout_error") for chance in readout_error]
+        readout_error = jnp.broadcast_arrays(*pair) if 0 in (pair[0].ndim, pair[1].ndim) else pair
     chances = _checks.as_array(readout_error, "readout_error")
     if chances.ndim > 2 or chances.shape[:1] not in [(), (2,)]:
         raise ValueError(

@@ -105,6 +105,10 @@ class Protocol(Measurement):
     def unmeasurable(self, strings: tuple[str, ...]) -> np.ndarray:
         """Which strings no shot can ever match."""
 
+    def unhit(self, strings: tuple[str, ...], shots: int) -> np.ndarray:
+        """Which strings are certain to be missed by this many shots."""
+        return self.unmeasurable(strings)
+
     def cuts(self, shots: int) -> list[int]:
         return [shots]
 
@@ -119,7 +123,7 @@ class Protocol(Measurement):
         """
         record = as_record(record)
         strings = pauli.as_strings(observables, record.bits.shape[-1])
-        estimate = _estimate(self._checked_error(strings), strings, self.checked_record(record))
+        estimate = _estimate(self.checked(strings), strings, self.checked_record(record))
         return (
             map_columns(lambda x: x[..., 0], estimate) if isinstance(observables, str) else estimate
         )
@@ -145,7 +149,10 @@ class Protocol(Measurement):
                 f"`observables`: this {type(self).__name__} never uses the bases that "
                 f"{strings[hopeless.argmax()]!r} needs. Drop the string, or add those bases."
             )
-        return self._checked_error(strings)
+        if self.readout_error is None:
+            return self
+        chances = _readout_error.check_chances(self.readout_error, len(strings[0]))
+        return eqx.tree_at(lambda protocol: protocol.readout_error, self, chances)
 
     def checked_record(self, record: Record) -> Record:
         """The record, once it is known to suit this protocol's estimator."""
@@ -248,12 +255,6 @@ class Protocol(Measurement):
 
     def _bit_values(self) -> Array:
         return _readout_error.bit_values(self.readout_error, self.correct_readout)
-
-    def _checked_error(self, strings: tuple[str, ...]) -> "Protocol":
-        if self.readout_error is None:
-            return self
-        chances = _readout_error.check_chances(self.readout_error, len(strings[0]))
-        return eqx.tree_at(lambda protocol: protocol.readout_error, self, chances)
 
 
 def _block(shots: int, entries_per_shot: int) -> int:

@@ -23,7 +23,7 @@ class Jump(eqx.Module):
 
     def __init__(self, operator: Numeric, rate: Numeric = 1.0) -> None:
         self.operator = _checks.as_array(operator, "operator", complex)
-        self.rate = _checks.scalar_or_vector(rate, "rate")
+        self.rate = _checks.per_atom(rate, "rate")
         if self.operator.shape != (2, 2):
             raise ValueError(f"`operator` must be a 2×2 matrix, got shape {self.operator.shape}.")
 
@@ -44,7 +44,7 @@ class Jump(eqx.Module):
         """
         if _checks.is_traced(self.operator):
             return False
-        (gg, gr), (rg, rr) = (np.asarray(self.operator) != 0).reshape(-1, 2, 2).any(axis=0)
+        (gg, gr), (rg, rr) = np.asarray(self.operator) != 0
         return bool(sum([gg or rr, gr, rg]) <= 1)
 
 

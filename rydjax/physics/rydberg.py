@@ -52,9 +52,9 @@ class RydbergArray(eqx.Module):
         jumps: Jump | Iterable[Jump] = (),
     ) -> None:
         self.positions = as_positions(positions)
-        self.rabi = _checks.scalar_or_vector(rabi, "rabi")
-        self.detuning = _checks.scalar_or_vector(detuning, "detuning")
-        self.phase = _checks.scalar_or_vector(phase, "phase")
+        self.rabi = _checks.per_atom(rabi, "rabi")
+        self.detuning = _checks.per_atom(detuning, "detuning")
+        self.phase = _checks.per_atom(phase, "phase")
         self.c6 = _checks.scalar(c6, "c6")
         self.jumps = tuple(jumps) if isinstance(jumps, Iterable) else (jumps,)
 

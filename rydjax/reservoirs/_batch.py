@@ -107,11 +107,12 @@ def prepare(
         state, reservoir.system.n_atoms, None if positions is None else len(stack)
     )
 
-    bases, systems, only_detuning = _encode(reservoir, stack, inputs)
-    systems = systems.checked()
-    injected, sites = _as_injected(inject, sites, states, systems)
+    injected, sites = _as_injected(
+        inject, sites, states, reservoir.system.n_atoms, (len(stack), len(inputs))
+    )
     mixed = any(x is not None and x.ndim == rank for x, rank in [(states, 3), (injected, 4)])
-    layout = solver.layout(systems, mixed)
+    bases, systems, layout, only_detuning = _encode(reservoir, stack, inputs, mixed)
+    systems = systems.checked()
     measurement = as_measurement(measurement, reservoir.observables)
     rows = (len(inputs),) if positions is None else (len(stack), len(inputs))
     keys = jax.tree.map(
@@ -137,13 +138,13 @@ def flatten_rows(tree: PyTree) -> PyTree:
 
 
 def _encode(
-    reservoir: Reservoir, stack: Array, inputs: Array
-) -> tuple[RydbergArray, RydbergArray, bool]:
-    """Each realisation's system, its encoded systems, and whether they differ only in detuning."""
-    only_detuning = True
+    reservoir: Reservoir, stack: Array, inputs: Array, mixed: bool
+) -> tuple[RydbergArray, RydbergArray, Layout, bool]:
+    """Each realisation's system, its encoded systems, their layout, and whether they differ only in
+    detuning."""
+    structure = []  # read while tracing, before vmap makes every leaf a batch
 
     def encode(base: RydbergArray, x: Array) -> RydbergArray:
-        nonlocal only_detuning
         system = reservoir.encoding(base, x)
         _checks.instance(system, RydbergArray, "encoding(system, x)")
         if system.n_atoms != base.n_atoms:
@@ -154,14 +155,14 @@ def _encode(
             [id(leaf) for leaf in jax.tree.leaves(eqx.tree_at(lambda s: s.detuning, s, None))]
             for s in (base, system)
         )
-        only_detuning = before == after
+        structure.append((reservoir.solver.layout(system, mixed), before == after))
         return system
 
     def realise(positions: Array) -> tuple[RydbergArray, RydbergArray]:
         base = reservoir.system.replace(positions=positions)
         return base, jax.vmap(lambda x: encode(base, x))(inputs)
 
-    return *jax.vmap(realise)(stack), only_detuning
+    return *jax.vmap(realise)(stack), *structure[0]
 
 
 def _as_stack(positions: Numeric | None, system: RydbergArray) -> Array:
@@ -177,14 +178,18 @@ def _as_stack(positions: Numeric | None, system: RydbergArray) -> Array:
 
 
 def _as_injected(
-    inject: Numeric | None, sites: Iterable[int] | None, states: Array | None, systems: RydbergArray
+    inject: Numeric | None,
+    sites: Iterable[int] | None,
+    states: Array | None,
+    atoms: int,
+    shape: tuple[int, int],
 ) -> tuple[Array | None, tuple[int, ...]]:
     if inject is None and sites is None:
         return None, ()
     if inject is None or sites is None or states is not None:
         raise ValueError("`inject` and `sites` must be given together, and without `state`.")
-    sites = _checks.sites(sites, "sites", systems.n_atoms)
-    stack, (realisations, samples) = as_states(inject, len(sites), "inject"), systems.c6.shape
+    sites = _checks.sites(sites, "sites", atoms)
+    stack, (realisations, samples) = as_states(inject, len(sites), "inject"), shape
     if len(stack) != samples:
         raise ValueError(
             f"`inject` must have a state for each of the {samples} inputs, got {len(stack)}."

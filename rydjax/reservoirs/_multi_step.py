@@ -75,6 +75,7 @@ def multi_step(
             "realisations",
             working_bytes=size * evolution.working_bytes(),
             distributed=distributed,
+            also_traced=evolution,
         )
     return evolution.features(flatten_rows(found), rows), last
 
@@ -90,7 +91,7 @@ def run_series(
         return evolution.unless_failed(tuple(result), status)
 
     block = chunk_size(_LONGEST_BLOCK, len(packed) * evolution.row_bytes())
-    return scan_chunks(run_block, packed, steps, block, "multi_step")
+    return scan_chunks(run_block, packed, steps, block, "multi_step", also_traced=evolution)
 
 
 def _features(layout: Layout, packed: Array, found: Estimate) -> Estimate:

@@ -82,7 +82,7 @@ def features(
     def run(rows: tuple[Array, Array]) -> Estimate:
         return _measure_combinations(protocol, strings, corners, rows)
 
-    found = map_chunks(run, (weights, keys), 1, "measuring", also_traced=corners)
+    found = map_chunks(run, (weights, keys), 1, "measuring", also_traced=(corners, protocol))
     found = jax.tree.map(lambda x: x.reshape(len(x), *time_axes, *x.shape[2:]), found)
     return protocol.arrange(found, 1 + len(time_axes))
 
@@ -150,7 +150,7 @@ def _evolved_corners(
         )
 
     size = chunk_size(len(corners), layout.state_bytes())
-    return map_chunks(run, corners, size, "evolving a basis", also_traced=(system, times))
+    return map_chunks(run, corners, size, "evolving a basis", also_traced=(system, times, solver))
 
 
 @eqx.filter_jit

@@ -73,6 +73,7 @@ def single_step(
         "single_step",
         working_bytes=size * evolution.working_bytes(),
         distributed=distributed,
+        also_traced=(evolution, states),
     )
     return evolution.features(found, rows)
 

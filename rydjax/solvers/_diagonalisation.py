@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
+from rydjax.physics import _spectral
 from rydjax.solvers._dense import DenseLayout
 from rydjax.solvers._interface import Reader, Solver, Start
 
@@ -18,8 +19,7 @@ class _WithEigenvectors(DenseLayout):
 class Diagonalisation(Solver):
     """Diagonalises the Hamiltonian once, after which every output time is exact and cheap.
 
-    It is the default for spin networks, and suits small arrays without jumps at long times. Its
-    gradients need distinct levels.
+    It is the default for spin networks, and suits small arrays without jumps at long times.
     """
 
     def layout(self, system: Any, mixed: bool) -> DenseLayout:
@@ -39,17 +39,19 @@ class Diagonalisation(Solver):
         read: Reader,
         plan: None = None,
     ) -> tuple[Array, PyTree, Int[Array, ""]]:
-        levels, vectors = jnp.linalg.eigh(system.hamiltonian())
-        inverse = vectors.conj().T
-        initial = inverse @ start.packed @ vectors if layout.mixed else inverse @ start.packed
+        spectrum = _spectral.diagonalise(system.hamiltonian())
+        initial = _spectral.expand(spectrum, start.packed.reshape(len(start.packed), -1))
 
         def at(time: Array) -> Array:
-            phases = jnp.exp(-1j * levels * time)
-            if layout.mixed:
-                return vectors @ (jnp.outer(phases, phases.conj()) * initial) @ inverse
-            return vectors @ (phases * initial)
+            state = _spectral.exponential_times(spectrum, -1j * time, initial)
+            if not layout.mixed:
+                return state[:, 0]
+            # UρU† = U (Uρ)†
+            return _spectral.exponential_times(
+                spectrum, -1j * time, _spectral.expand(spectrum, state.conj().T)
+            )
 
         readings = lax.map(lambda row: read(at(row[0]), row[1]), (times, jnp.arange(len(times))))
         # Levels are only known to rounding of the largest, and time multiplies that error.
-        reliable = 1e-15 * abs(levels).max() * times[-1] < 1e-5
+        reliable = 1e-15 * abs(spectrum.levels).max() * times[-1] < 1e-5
         return at(times[-1]), readings, (~reliable).astype(int)

@@ -75,7 +75,7 @@ class Dynamiqs(Solver):
     def failures(self, atoms: int) -> list[str]:
         return [
             f"dynamiqs would need over {self.max_steps} steps. Look for atoms that are very close "
-            "and for very large detunings, or raise Dynamiqs's `max_steps`."
+            "and for very fast drives or rates, or raise Dynamiqs's `max_steps`."
         ]
 
     def advance(
@@ -98,7 +98,9 @@ class Dynamiqs(Solver):
             hamiltonian = self.hamiltonian + (hamiltonian.asdense() if dense else hamiltonian)
 
         # An explicit method needs a step every few radians of the fastest phase.
-        hopeless = jnp.ptp(system.energies()) * times[-1] > 5 * self.max_steps
+        rates = [jump.rate.max() * jnp.sum(abs(jump.operator) ** 2) / 2 for jump in system.jumps]
+        fastest = jnp.ptp(system.energies()) + abs(system.rabi).max() + sum(rates)
+        hopeless = fastest * times[-1] > 5 * self.max_steps
         local = _LOCAL_TOLERANCE * self.tolerance
         options = {
             "tsave": jnp.where(hopeless, 0.0, times),

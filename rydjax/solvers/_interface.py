@@ -91,7 +91,7 @@ class Solver(eqx.Module):
 
     @abstractmethod
     def layout(self, system: Any, mixed: bool) -> Layout:
-        """The layout for a system or a stack of them. `mixed` is true for a density matrix."""
+        """The layout for a system. `mixed` is true for a density matrix."""
 
     @abstractmethod
     def advance(

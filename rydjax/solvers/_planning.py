@@ -20,6 +20,7 @@ from rydjax.solvers._layouts import RealLayout
 from rydjax.solvers._propagate import Steps
 
 LEVELS = 40
+_ONE_PROBE_FROM = 8  # atoms
 
 # The phase, change of detuning × duration, up to which each level reaches. Being irrational keeps
 # the edges off the round numbers where inputs gather.
@@ -53,9 +54,9 @@ def steps_by_level(
     patterns = _patterns(layout.atoms)
     thorough = _control.needs_thorough(layout, base, times[-1], limits.tolerance)
 
-    # The lowest level is too narrow for the error to vary much, so one probe serves it.
+    # The lowest level is narrow, and in a large array one irregular probe spans it.
     level, pattern, start = np.indices((LEVELS, len(patterns), len(aims))).reshape(3, -1)
-    wanted = in_use[level] & ((level > 0) | (pattern == 0))
+    wanted = in_use[level] & ((level > 0) | (pattern == 0) | (layout.atoms < _ONE_PROBE_FROM))
     trials = jnp.asarray(np.column_stack([level, pattern, start]))[jnp.argsort(~wanted)]
 
     def probe(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -76,7 +77,7 @@ def steps_by_level(
 
 def _patterns(atoms: int) -> Float[Array, "probes atoms"]:
     """Changes of detuning to probe, in units of a level's reach: irregular, all up, all down."""
-    irregular = np.cos(2.4 * np.arange(atoms))
+    irregular = np.cos(2.4 * np.arange(atoms) + 1.2)
     return jnp.asarray(np.stack([irregular, np.ones(atoms), -np.ones(atoms)]))
 
 

@@ -109,7 +109,9 @@ class SplitStep(Solver):
             return self.unless_failed(steps, status, layout.atoms)
 
         size = chunk_size(len(levels), layout.state_bytes())
-        by_level = map_chunks(plan_chunk, (bases, states, in_use), size, "choosing steps")
+        by_level = map_chunks(
+            plan_chunk, (bases, states, in_use), size, "choosing steps", also_traced=times
+        )
         return _look_up(by_level, levels)
 
 

@@ -64,7 +64,7 @@ def _as_axis(name: str, values: Any, static: bool) -> Axis:
     ):
         raise ValueError(f"Axis {name!r} must be a non-empty list or array, got {values!r:.80}.")
     if static:
-        return Axis(name, values.tolist() if hasattr(values, "tolist") else list(values))
+        return Axis(name, values.tolist() if getattr(values, "ndim", 0) == 1 else list(values))
     if isinstance(values, list | tuple) and isinstance(values[0], jax.Array):
         values = jnp.stack(values)
     if isinstance(values, jax.Array) and jnp.issubdtype(values.dtype, jax.dtypes.prng_key):

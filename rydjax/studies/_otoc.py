@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -12,7 +13,7 @@ from rydjax import _checks
 from rydjax._checks import Numeric
 from rydjax._chunks import map_chunks, with_clock
 from rydjax._memory import require_memory
-from rydjax.physics import pauli
+from rydjax.physics import _spectral, pauli
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork
 from rydjax.physics.states import count_atoms
@@ -54,16 +55,16 @@ def otoc(
         # Turns about z commute with Z, and a real matrix is much faster to diagonalise.
         hamiltonian = dense_hamiltonian(system.replace(phase=0.0)).real
     thermal = _checks.is_traced(beta) or float(beta) != 0
-    spectrum = with_clock(
+    prepared = with_clock(
         "diagonalising", _diagonalise, hamiltonian, evolved, beta if thermal else None
     )
 
     values = map_chunks(
-        lambda time: _correlate(spectrum, probes, time),
+        lambda time: _correlate(prepared, probes, time),
         times.ravel(),
         1,
         "otoc",
-        also_traced=spectrum,
+        also_traced=prepared,
     )
     return values.reshape(times.shape)
 
@@ -82,28 +83,36 @@ def dense_hamiltonian(system: RydbergArray | SpinNetwork | Numeric) -> Array:
 
 @eqx.filter_jit
 def _diagonalise(hamiltonian: Array, evolved: tuple[str, ...], beta: Array | None) -> tuple:
-    """The levels, eigenvectors and thermal state, and each W's +1 eigenspace in that basis."""
-    levels, vectors = jnp.linalg.eigh(hamiltonian)
+    """The spectrum, an orthonormal basis of each W's +1 eigenspace, and the thermal state."""
+    spectrum, basis = _spectral.diagonalise(hamiltonian), np.arange(len(hamiltonian))
     eigenspaces = []
     for string in evolved:
         flipped, signs = pauli.action(string)
-        basis = np.arange(len(levels))
         kept = np.flatnonzero(np.where(flipped == basis, signs > 0, basis < flipped))
-        images = (1j ** string.count("Y") * signs[kept])[:, None] * vectors[flipped[kept]].conj()
-        norm = 2 if flipped[0] == 0 else np.sqrt(2)
-        eigenspaces.append((vectors[kept].conj() + images).T / norm)
-    thermal = None
-    if beta is not None:
-        weights = jnp.exp(-beta * levels - jnp.max(-beta * levels))
-        thermal = vectors * (weights / weights.sum())[None] @ vectors.conj().T
-    return levels, vectors, eigenspaces, thermal
+        images = (1j ** string.count("Y") * signs[kept])[None] * _kets(flipped[kept], len(basis))
+        kets = (_kets(kept, len(basis)) + images) / (2 if flipped[0] == 0 else np.sqrt(2))
+        eigenspaces.append(_spectral.expand(spectrum, kets))
+    if beta is None:
+        return spectrum, eigenspaces, None
+    identity, lowest = jnp.eye(len(basis)), jnp.where(beta > 0, *spectrum.levels[np.array([0, -1])])
+    lowest = lax.stop_gradient(lowest)  # the shift only prevents overflow
+    shifted = _spectral.Spectrum(
+        hamiltonian - lowest * identity, spectrum.levels - lowest, spectrum.vectors
+    )
+    everything = _spectral.expand(shifted, identity.astype(complex))
+    thermal = _spectral.exponential_times(shifted, -beta.astype(complex), everything)
+    return spectrum, eigenspaces, thermal / jnp.trace(thermal)
+
+
+def _kets(indices: np.ndarray, size: int) -> Array:
+    return jax.nn.one_hot(indices, size, axis=0, dtype=complex)
 
 
 @eqx.filter_jit
-def _correlate(spectrum: tuple, probes: tuple[str, ...], time: Float[Array, "1"]) -> Array:
+def _correlate(prepared: tuple, probes: tuple[str, ...], time: Float[Array, "1"]) -> Array:
     """Hermitian matrices are held as Re + Im, in which form Tr[AB] is a sum of products."""
-    levels, vectors, eigenspaces, thermal = spectrum
-    phases = lax.optimization_barrier(jnp.exp(1j * levels * time))
+    spectrum, eigenspaces, thermal = prepared
+    size = len(spectrum.levels)
     by_flips: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
     for flipped, signs in map(pauli.action, probes):
         by_flips.setdefault(flipped[0], []).append((flipped, signs))
@@ -111,26 +120,17 @@ def _correlate(spectrum: tuple, probes: tuple[str, ...], time: Float[Array, "1"]
     total = jnp.zeros(1)
     for eigenspace in eigenspaces:
         # W(t) = 2GG† − 1, where G spans the evolved eigenspace and is half of W's size.
-        real, imaginary = _product(vectors, phases[:, None] * eigenspace)
+        spanning = _spectral.exponential_times(spectrum, 1j * time[0], eigenspace)
+        real, imaginary = spanning.real, spanning.imag
         projector = (real + imaginary) @ real.T + (imaginary - real) @ imaginary.T
-        evolved = 2 * projector - jnp.eye(len(levels))
+        evolved = 2 * projector - jnp.eye(size)
         if thermal is None:
-            weighted = evolved / len(levels)
+            weighted = evolved / size
         else:  # the Hermitian part of ρW
-            real, imaginary = _product(
-                thermal, lax.complex(evolved + evolved.T, evolved - evolved.T) / 2
-            )
-            weighted = (real + imaginary + (real - imaginary).T) / 2
+            both = _spectral.product(thermal, lax.complex(evolved + evolved.T, evolved - evolved.T))
+            weighted = (both.real + both.imag + (both.real - both.imag).T) / 4
         for flips, actions in by_flips.items():
             flipped, signs = actions[0][0], np.array([signs for _, signs in actions])
             conjugated = evolved[flipped][:, flipped] if flips else evolved
             total += jnp.sum(jnp.asarray(signs) @ (weighted * conjugated) * signs)
     return total / (len(eigenspaces) * len(probes))
-
-
-def _product(left: Array, right: Array) -> tuple[Array, Array]:
-    """A complex matrix product's two parts, from real products, which XLA runs much faster."""
-    if not jnp.iscomplexobj(left):
-        return left @ right.real, left @ right.imag
-    first, second = left.real @ right.real, left.imag @ right.imag
-    return first - second, (left.real + left.imag) @ (right.real + right.imag) - first - second

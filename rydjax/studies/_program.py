@@ -2,13 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import Literal
 from jaxtyping import Array, PyTree
 
 from rydjax._memory import chunk_size
@@ -72,11 +73,10 @@ class Program:
         """A hash of the traced computation, with every constant that it captured."""
         traced = self._point.trace(self._example)
         digest = hashlib.sha256(traced.lower().as_text().encode())
-        for constant in traced.jaxpr.consts:
-            is_key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
-            digest.update(
-                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
-            )
+        for constant in _constants(traced.jaxpr):  # the text leaves large ones out
+            if jnp.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key):
+                constant = jax.random.key_data(constant)
+            digest.update(np.asarray(constant).tobytes())
         return digest.hexdigest()
 
     def compile(self, device: Any = None) -> Any:
@@ -111,6 +111,18 @@ class Program:
         indices = np.unravel_index(points, [len(axis.values) for axis in self.axes])
         pairs = zip(self.axes, indices, strict=True)
         return {axis.name: axis.values[index] for axis, index in pairs if not axis.static}
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    """Every value that a jaxpr, or one nested in it, has captured."""
+    yield from getattr(jaxpr, "consts", ())
+    inner = getattr(jaxpr, "jaxpr", jaxpr)
+    for variables in [*(equation.invars for equation in inner.eqns), inner.outvars]:
+        yield from (variable.val for variable in variables if isinstance(variable, Literal))
+    for equation in inner.eqns:
+        for parameter in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(parameter, "eqns"):
+                yield from _constants(parameter)
 
 
 def _inexact(leaf: Any) -> Array:

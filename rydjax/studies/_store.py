@@ -66,7 +66,8 @@ class Store:
         if found != FORMAT:
             raise self._refusal(f"has format {found}, which needs a newer rydjax than this one")
         same_axes = group.attrs["axes"] == [axis.name for axis in self.axes] and all(
-            name in group and np.array_equal(np.asarray(group[name]).tolist(), values.tolist())
+            name in group
+            and repr(np.asarray(group[name]).tolist()) == repr(values.tolist())  # NaN equals NaN
             for name, _, values in map(Axis.labels, self.axes)
         )
         if not same_axes:
@@ -79,6 +80,9 @@ class Store:
         for name, leaf in zip(self.outputs, table.leaves, strict=True):
             leaf[table.finished] = self._arrays[name][...].reshape(leaf.shape)[table.finished]
         table.reasons[table.finished] = self._arrays[FAILURE][...].ravel()[table.finished].tolist()
+        for leaf in table.leaves:  # NaN without a reason means that a file has gone missing
+            damaged = np.isnan(leaf).reshape(len(leaf), -1).any(axis=1) & (table.reasons == "")
+            table.finished[damaged] = False
 
         # Other versions and devices trace the same function differently, so there results decide.
         same_environment = all(group.attrs[k] == v for k, v in self.environment.items())

@@ -60,7 +60,7 @@ def sweep(
     """
     checked_axes, width = as_axes(axes, static), _checks.count(vectorise, "vectorise")
     shape = tuple(len(axis.values) for axis in checked_axes)
-    programs, program_of = _trace(function, checked_axes, width)
+    programs, program_of, refusals = _trace(function, checked_axes, width)
     outputs, structure = programs[0].outputs, programs[0].structure
     result_bytes = math.prod(shape) * sum(x.size * x.dtype.itemsize for x in outputs)
     require_memory(
@@ -88,6 +88,8 @@ def sweep(
                 disk.save(table, points)
             bar.update(len(points))
 
+        refused = mine[program_of[mine] < 0]
+        report(refused, [leaf[refused] for leaf in table.leaves], refusals[refused])
         for index, program in enumerate(programs):
             shares += _run(program, mine[program_of[mine] == index], report)
 
@@ -115,15 +117,20 @@ def _resume(
         good = np.flatnonzero(table.finished & (table.reasons == ""))
         if not len(good):
             return not table.finished.any()
-        point = good[[len(good) // 2]]
-        program = programs[program_of[point[0]]]
-        pairs = zip(program.run(program.compile(), point)[0], table.leaves, strict=True)
-        return all(np.allclose(new, old[point], rtol=1e-3, atol=1e-4) for new, old in pairs)
+        for point in np.unique(good[[0, len(good) // 2, -1]]):
+            if program_of[point] < 0:
+                return False
+            program = programs[program_of[point]]
+            leaves = program.run(program.compile(), point[None])[0]
+            for new, old in zip(leaves, table.leaves, strict=True):
+                if not np.allclose(new[0], old[point], 0, 1e-3 * abs(old[good]).max(initial=0)):
+                    return False
+        return True
 
     outputs = programs[0].outputs
     names = variable_names(programs[0].structure.unflatten(outputs), axes)
     named = dict(zip(names, outputs, strict=True))
-    store = Store(path.expanduser(), axes, named, _fingerprint(programs))
+    store = Store(path.expanduser().resolve(), axes, named, _fingerprint(programs))
     _processes.on_first(store.create_if_missing)
     store.load(table, reproduces)
     _processes.wait_for_all()  # nobody writes until all have read
@@ -132,26 +139,40 @@ def _resume(
 
 def _trace(
     function: Callable[..., PyTree], axes: list[Axis], width: int
-) -> tuple[list[Program], np.ndarray]:
-    """A program for each combination of static values, and which one each point belongs to."""
+) -> tuple[list[Program], np.ndarray, np.ndarray]:
+    """A program for each combination of static values that the function accepts; and for each
+    point, its program's index or -1, and why it has none."""
     if not callable(function):
         raise ValueError(f"`function` must be callable, got {function!r:.80}.")
     variants = [len(axis.values) if axis.static else 1 for axis in axes]
-    programs = []
+    programs, refusals = [], []
+    numbers, reasons = np.full(variants, -1, np.int32), np.full(variants, "", object)
     for index in np.ndindex(*variants):
         fixed = {a.name: a.values[i] for a, i in zip(axes, index, strict=True) if a.static}
-        programs.append(Program(function, axes, fixed, width))
+        try:
+            programs.append(Program(function, axes, fixed, width))
+        except ValueError as error:
+            refusals.append(error)
+            reasons[index] = str(error) or repr(error)
+            continue
+        numbers[index] = len(programs) - 1
         first, last = (
-            (p.structure, [(x.shape, x.dtype) for x in p.outputs])
-            for p in (programs[0], programs[-1])
+            (program.structure, [(x.shape, x.dtype) for x in program.outputs])
+            for program in (programs[0], programs[-1])
         )
         if first != last:
             raise ValueError(
                 "`function` must return the same structure, shapes and types for every static "
                 f"value, got {first[1]} at first and {last[1]} at {fixed}."
             )
-    numbers = np.arange(len(programs), dtype=np.int32).reshape(variants)
-    return programs, np.broadcast_to(numbers, [len(axis.values) for axis in axes]).ravel()
+    if not programs:
+        raise refusals[0]
+    shape = [len(axis.values) for axis in axes]
+    return (
+        programs,
+        np.broadcast_to(numbers, shape).ravel(),
+        np.broadcast_to(reasons, shape).ravel(),
+    )
 
 
 def _run(program: Program, points: np.ndarray, report: Report) -> Counter:

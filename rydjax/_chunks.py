@@ -28,11 +28,13 @@ def progress(label: str, total: int | None = None) -> Iterator[tqdm]:
 
     It keeps ticking while the caller waits for the device.
     """
-    layout = None if total else "{desc}: {elapsed}"
+    options: dict[str, Any] = {
+        "bar_format": None if total else "{desc}: {elapsed}",
+        "miniters": 0,
+        "smoothing": 0,  # the ticks would distort a running average of the rate
+    }
     done = Event()
-    with tqdm(
-        desc=label, total=total, bar_format=layout, delay=QUIET_SECONDS, leave=False, miniters=0
-    ) as bar:
+    with tqdm(desc=label, total=total, delay=QUIET_SECONDS, leave=False, **options) as bar:
 
         def tick() -> None:
             while not done.wait(0.25):

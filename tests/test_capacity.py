@@ -161,3 +161,17 @@ def test_too_few_steps_and_too_long_delays_are_refused():
         rj.ipc(rng.normal(size=(1000, 800)), u)
     with pytest.raises(ValueError, match="above the `washout`"):
         rj.ipc(u, u, washout=10, limits=LIMITS)
+
+
+def test_a_short_run_estimates_the_capacity_of_a_long_one_without_bias():
+    # Nearly polynomial features have uneven leverage; taking r/T as the bias would give too much.
+    rng, u = draw(0, steps=20_000)
+    waves = np.sin(
+        np.asarray(rj.windows(u, 10)) @ rng.normal(0, 0.2, (10, 600)) + rng.uniform(0, 7, 600)
+    )
+    features, limits = waves @ rng.normal(size=(600, 200)), {1: 9, 2: 9, 3: 9}
+    with warnings.catch_warnings(action="ignore"):
+        short, long = (
+            float(rj.ipc(features[:n], u[:n], limits=limits).total) for n in (1000, 20_000)
+        )
+    assert short == pytest.approx(long, abs=4)

@@ -177,7 +177,7 @@ def _capacity(
             shares = _shares(basis, table, t.factors)[0]
             rows.append(jnp.where(shares > _SHUFFLE_MARGIN * highest[t.family], shares, 0.0))
     else:  # each degree gets an equal part of the false-positive rate
-        rows = [_calibrated(basis, rank, table, t.factors, rate / len(targets)) for t in targets]
+        rows = [_calibrated(basis, rank, table, t, delays, rate / len(targets)) for t in targets]
 
     found = jnp.stack(
         [jax.ops.segment_sum(row, t.longest, delays) for row, t in zip(rows, targets, strict=True)]
@@ -225,13 +225,19 @@ def _shares(basis: Array, table: Array, factors: Any) -> tuple[Array, Array]:
     return shares.ravel()[: len(factors)], biases.ravel()[: len(factors)]
 
 
-def _calibrated(basis: Array, rank: Array, table: Array, factors: Any, rate: Array) -> Array:
+def _calibrated(
+    basis: Array, rank: Array, table: Array, targets: _legendre.Targets, delays: int, rate: Array
+) -> Array:
     """Each target's capacity without the bias, or 0 if chance could explain it."""
+    factors, longest = jnp.asarray(targets.factors), jnp.asarray(targets.longest)
     shares, biases = _shares(basis, table, factors)
-    basis, table, excess, chance = lax.stop_gradient(
-        (basis, table, shares - biases, rate / len(factors))
-    )
-    threshold = _significance.typical_threshold(rank, len(basis), chance)
+    basis, table, excess, rate = lax.stop_gradient((basis, table, shares - biases, rate))
+    # Fading memory puts capacity at short delays, so those get more of the false-positive rate.
+    # The threshold there then hardly depends on how far the limits reach.
+    counts = jnp.bincount(longest, length=delays)
+    priority = 1 / jnp.cumsum(counts)
+    chances = rate * priority / jnp.sum(counts * priority)
+    threshold = _significance.typical_threshold(rank, len(basis), chances)[longest]
     doubtful = (excess > threshold) & (excess < _BEYOND_DOUBT * threshold)
     queue = jnp.flatnonzero(doubtful, size=len(factors))
 
@@ -239,7 +245,7 @@ def _calibrated(basis: Array, rank: Array, table: Array, factors: Any, rate: Arr
         index = queue[place]
         target = _legendre.series(table, factors[index][None])[0]
         return kept.at[index].set(
-            _significance.is_significant(basis, target, excess[index], chance)
+            _significance.is_significant(basis, target, excess[index], chances[longest[index]])
         )
 
     kept = lax.fori_loop(0, doubtful.sum(), examine, excess > threshold)

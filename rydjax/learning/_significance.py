@@ -11,7 +11,7 @@ from jax.scipy.special import betainc, gammaincc
 from jaxtyping import Array, Bool, Float
 
 
-def typical_threshold(rank: Array, steps: int, chance: Array | float) -> Float[Array, ""]:
+def typical_threshold(rank: Array, steps: int, chance: Array) -> Array:
     """The excess over the bias that a Gaussian target passes with this chance: a Beta quantile."""
     fitted, free = rank.clip(1) / 2, (steps - 1 - rank) / 2
 
@@ -21,14 +21,16 @@ def typical_threshold(rank: Array, steps: int, chance: Array | float) -> Float[A
         too_likely = betainc(free, fitted, 1 - middle) > chance
         return jnp.where(too_likely, middle, low), jnp.where(too_likely, high, middle)
 
-    return lax.fori_loop(0, 40, bisect, (jnp.zeros(()), jnp.ones(())))[1] - rank / (steps - 1)
+    return lax.fori_loop(0, 40, bisect, (jnp.zeros_like(chance), jnp.ones_like(chance)))[
+        1
+    ] - rank / (steps - 1)
 
 
 def is_significant(
     basis: Float[Array, "steps features"],
     target: Float[Array, " steps"],
     excess: Float[Array, ""],
-    chance: Array | float,
+    chance: Array,
 ) -> Bool[Array, ""]:
     """Test an excess against this target's own null distribution.
 

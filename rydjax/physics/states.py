@@ -59,8 +59,8 @@ def random_density_matrix(
 ) -> Complex[Array, "basis basis"]:
     """A mixed state of the given rank. At the default full rank it is Hilbert-Schmidt uniform."""
     _require_room(2 * _checks.count(atoms, "atoms"))
-    rank = 2**atoms if rank is None else _checks.count(rank, "rank")
-    root = jax.random.normal(_checks.random_key(key), (2**atoms, rank), complex)
+    columns = _checks.count(2**atoms if rank is None else rank, "rank")
+    root = jax.random.normal(_checks.random_key(key), (2**atoms, columns), complex)
     return root @ root.conj().T / jnp.sum(abs(root) ** 2)
 
 

@@ -1,7 +1,7 @@
 """Features of quantum states that are injected into some sites of a system."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import equinox as eqx
@@ -193,5 +193,7 @@ def _measure_combinations(
 
         return protocol.measure(strings, View(entries, None), key_at(key, probe))
 
-    probes = jnp.arange(corners.shape[1])
-    return vectorise(lambda *row: lax.map(lambda probe: measure(*row, probe), probes), *rows)
+    def at_every_probe(weights: Array, key: Array) -> Estimate:
+        return lax.map(partial(measure, weights, key), jnp.arange(corners.shape[1]))
+
+    return vectorise(at_every_probe, *rows)

@@ -118,7 +118,7 @@ def _density_matrices(key: PRNGKeyArray, given: int | Numeric, name: str, qubits
     return stack if stack.ndim == 3 else stack[:, :, None] * stack[:, None, :].conj()
 
 
-def _target_values(targets: Iterable[str] | Numeric | None, inputs: Array) -> Array:
+def _target_values(targets: Numeric, inputs: Array) -> Array:
     qubits, size = states.count_atoms(inputs), inputs.shape[-1]
     targets = pauli.paulis(qubits, "XYZ", qubits) if targets is None else targets
     if isinstance(targets, str) or all(isinstance(target, str) for target in targets):

@@ -12,6 +12,7 @@ from jaxtyping import Array, Complex, PRNGKeyArray
 from rydjax import _checks
 from rydjax._checks import Numeric
 from rydjax._memory import require_memory
+from rydjax.physics.rydberg import occupations
 
 _HALF = np.sqrt(0.5)
 _ONE_ATOM = {
@@ -78,12 +79,10 @@ def inject(state: Numeric, sites: Iterable[int], atoms: int) -> Array:
 
 def embed(state: Array, sites: tuple[int, ...], atoms: int) -> Array:
     """`inject` without its checks."""
-    basis = np.arange(2**atoms)
-    inside = sum((basis >> atoms - 1 - site & 1) << i for i, site in enumerate(reversed(sites)))
-    rest_in_g = basis & ~sum(1 << atoms - 1 - site for site in sites) == 0
-    if state.ndim == 1:
-        return jnp.where(rest_in_g, state[inside], 0)
-    return jnp.where(jnp.outer(rest_in_g, rest_in_g), state[inside][:, inside], 0)
+    # A product, since jax 0.7.2 folds a masked lookup in a batch of constants wrongly.
+    places = occupations(len(sites)).astype(int) @ 2 ** (atoms - 1 - np.array(sites))
+    isometry = jax.nn.one_hot(places, 2**atoms, axis=0, dtype=complex)
+    return isometry @ state if state.ndim == 1 else isometry @ state @ isometry.T
 
 
 def density_matrix(state: Numeric) -> Complex[Array, "basis basis"]:

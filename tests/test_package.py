@@ -78,6 +78,6 @@ def test_rydberg_tomography_example(tmp_path):
 
 
 def test_entanglement_example(tmp_path):
-    options = "--atoms", "4", "--samples", "150"
+    options = "--atoms", "5", "--samples", "200"
     _, alpha_alone, without, with_alpha = example("entanglement.py", *options, folder=tmp_path)
-    assert without < 0.75 < min(alpha_alone, with_alpha)
+    assert without < 0.75 < with_alpha < alpha_alone

@@ -151,6 +151,13 @@ def test_arrays_captured_by_an_inner_compiled_function_count(convert, tmp_path):
         weighted(convert(TABLE + 1))
 
 
+def test_importing_dynamiqs_between_two_runs_does_not_refuse_the_store(tmp_path):
+    for precision, computed in [("default", 2), ("highest", 0)]:
+        with jax.default_matmul_precision(precision):
+            grid = rj.sweep(lambda x: x @ x, {"x": np.eye(2)}, store=tmp_path)
+        assert sum(grid.shares.values()) == computed
+
+
 def test_small_results_are_compared_on_their_own_scale_after_an_upgrade(tmp_path):
     rj.sweep(lambda x: 1e-9 * x, {"x": [1.0, 2.0]}, store=tmp_path)
     edit_attributes(tmp_path, jax_version="0.1")

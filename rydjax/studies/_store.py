@@ -40,6 +40,7 @@ class Store:
             "rydjax_version": version("rydjax"),
             "jax_version": jax.__version__,
             "backend": jax.default_backend(),
+            "matmul_precision": str(jax.config.jax_default_matmul_precision),  # dynamiqs sets it
         }
         self._arrays: dict[str, Any] = {}
 
@@ -85,7 +86,7 @@ class Store:
             table.finished[damaged] = False
 
         # Other versions and devices trace the same function differently, so there results decide.
-        same_environment = all(group.attrs[k] == v for k, v in self.environment.items())
+        same_environment = all(group.attrs.get(k) == v for k, v in self.environment.items())
         if group.attrs["fingerprint"] != self.fingerprint and (
             same_environment or not reproduces(table)
         ):

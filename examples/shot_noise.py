@@ -62,7 +62,7 @@ for offset, (name, features) in zip((-0.2, 0.2), noisy.items(), strict=True):
     runs = [remedies(repeat) for repeat in features.swapaxes(0, 1)]
     means = {remedy: np.mean([run[remedy] for run in runs]) for remedy in runs[0]}
     right.bar(np.arange(4) + offset, means.values(), 0.4, label=name)
-    right.set_xticks(range(4), means)
+    right.set_xticks(range(4), [remedy.replace(" ", "\n") for remedy in means])
     print(f"  {name}:", ", ".join(f"{remedy} {score:.4f}" for remedy, score in means.items()))
 
 print("Root mean square error of a feature at", *counts, "shots")

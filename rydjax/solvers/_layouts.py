@@ -139,7 +139,7 @@ class DensityLayout(RealLayout):
         return 4**self.atoms * self.dtype.itemsize
 
     def working_bytes(self, times: int) -> int:
-        return (8 + 2 * min(times, CHECKPOINTS)) * self.state_bytes()
+        return (12 + 2 * min(times, CHECKPOINTS)) * self.state_bytes()
 
     def rotate(self, packed: Array, table: Array) -> Array:
         # Entry (r, c) turns by θ = θᵣ − θ_c, which takes M to cos θ · M + sin θ · Mᵀ. Expanding the

@@ -12,7 +12,7 @@ from rydjax.learning import denoising, metrics, tasks
 from rydjax.learning._capacity import Capacity, ipc, memory_capacity
 from rydjax.learning._ridge import Classifier, Readout, fit_classifier, fit_ridge
 from rydjax.measurement._expect import expect
-from rydjax.physics import lattices, noise, spins, states
+from rydjax.physics import lattices, noise, spins, states, waveforms
 from rydjax.physics.noise import Jump
 from rydjax.physics.pauli import paulis
 from rydjax.physics.rydberg import RydbergArray
@@ -41,6 +41,7 @@ for _module in (
     spins,
     states,
     tasks,
+    waveforms,
 ):
     sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module
 
@@ -77,5 +78,6 @@ __all__ = [
     "states",
     "sweep",
     "tasks",
+    "waveforms",
     "windows",
 ]

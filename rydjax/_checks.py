@@ -167,6 +167,16 @@ def labels(value: Any, name: str) -> Array | np.ndarray:
     return require(value, lambda x: x == x, name, "free of missing values")
 
 
+def with_leaves(module: Module, values: Any) -> Module:
+    """The module with the leaves of `values` for its own, in order and without any check."""
+    return jax.tree.unflatten(jax.tree.structure(module), jax.tree.leaves(values))
+
+
+def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a plain function static structure, so that `jax.jit` takes the module that holds it."""
+    return jax.tree_util.Partial(function) if jax.tree_util.all_leaves([function]) else function
+
+
 def replaced(module: Module, changes: dict[str, Any]) -> Module:
     """Build a module again from its fields, with some of them changed."""
     names = [field.name for field in dataclasses.fields(module)]

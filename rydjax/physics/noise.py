@@ -1,7 +1,6 @@
 """Lindblad channels that act on each atom separately."""
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
@@ -34,7 +33,7 @@ class Jump(eqx.Module):
     def checked(self) -> "Jump":
         """This channel, once its values have passed their checks."""
         values = _checks.finite(self.operator, "operator"), _checks.non_negative(self.rate, "rate")
-        return jax.tree.unflatten(jax.tree.structure(self), values)
+        return _checks.with_leaves(self, values)
 
     @property
     def is_covariant(self) -> bool:

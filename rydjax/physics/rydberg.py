@@ -8,12 +8,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, Float
+from jaxtyping import Array, Bool, Complex, Float
 
 from rydjax import _checks
 from rydjax._checks import Numeric
+from rydjax.physics import waveforms
 from rydjax.physics.lattices import as_positions
 from rydjax.physics.noise import Jump
+from rydjax.physics.waveforms import Field
+
+_FIELDS = "rabi", "detuning", "phase"
 
 
 class RydbergArray(eqx.Module):
@@ -24,9 +28,9 @@ class RydbergArray(eqx.Module):
 
     Args:
         positions: Shape (atoms,) or (atoms, 1 to 3).
-        rabi: Ω, one value or one per atom.
-        detuning: Δ, one value or one per atom.
-        phase: φ in radians, one value or one per atom.
+        rabi: Ω: one value, one per atom, or a waveform from `rj.waveforms`.
+        detuning: Δ, likewise.
+        phase: φ in radians, likewise.
         c6: C₆. With Ω = C₆ = 1, lengths are in blockade radii.
         jumps: Noise channels; see `rj.noise` for presets.
 
@@ -36,32 +40,32 @@ class RydbergArray(eqx.Module):
     """
 
     positions: Float[Array, "atoms dimensions"]
-    rabi: Float[Array, "*atoms"]
-    detuning: Float[Array, "*atoms"]
-    phase: Float[Array, "*atoms"]
+    rabi: Field
+    detuning: Field
+    phase: Field
     c6: Float[Array, ""]
     jumps: tuple[Jump, ...]
 
     def __init__(
         self,
         positions: Numeric,
-        rabi: Numeric = 1.0,
-        detuning: Numeric = 0.0,
-        phase: Numeric = 0.0,
+        rabi: Field = 1.0,
+        detuning: Field = 0.0,
+        phase: Field = 0.0,
         c6: Numeric = 1.0,
         jumps: Jump | Iterable[Jump] = (),
     ) -> None:
         self.positions = as_positions(positions)
-        self.rabi = _checks.per_atom(rabi, "rabi")
-        self.detuning = _checks.per_atom(detuning, "detuning")
-        self.phase = _checks.per_atom(phase, "phase")
+        self.rabi = waveforms.as_field(rabi, "rabi")
+        self.detuning = waveforms.as_field(detuning, "detuning")
+        self.phase = waveforms.as_field(phase, "phase")
         self.c6 = _checks.scalar(c6, "c6")
         self.jumps = tuple(jumps) if isinstance(jumps, Iterable) else (jumps,)
 
     def __check_init__(self) -> None:
         for jump in self.jumps:
             _checks.instance(jump, Jump, "jumps[i]")
-        per_atom = [(name, getattr(self, name)) for name in ("rabi", "detuning", "phase")]
+        per_atom = zip(_FIELDS, self.fields, strict=True)
         for name, value in [*per_atom, *(("rate", jump.rate) for jump in self.jumps)]:
             if value.shape not in [(), (self.n_atoms,)]:
                 raise ValueError(
@@ -79,14 +83,51 @@ class RydbergArray(eqx.Module):
         """This array, or stack of arrays, once its values have passed their checks."""
         fields = [
             _distinct(_checks.finite(self.positions, "positions")),
-            *(_checks.finite(getattr(self, n), n) for n in ("rabi", "detuning", "phase", "c6")),
+            *map(waveforms.checked, self.fields, _FIELDS),
+            _checks.finite(self.c6, "c6"),
             *(jump.checked() for jump in self.jumps),
         ]
-        return jax.tree.unflatten(jax.tree.structure(self), jax.tree.leaves(fields))
+        return _checks.with_leaves(self, fields)
 
     @property
     def n_atoms(self) -> int:
         return self.positions.shape[-2]
+
+    @property
+    def fields(self) -> list[Field]:
+        """The Rabi frequency, the detuning and the phase."""
+        return [self.rabi, self.detuning, self.phase]
+
+    @property
+    def is_constant(self) -> bool:
+        return not waveforms.among(self.fields)
+
+    def at(self, time: Numeric) -> "RydbergArray":
+        """The array with its waveforms held at their values at one time."""
+        time = _checks.scalar(time, "time")
+        return self.on_piece(time, self.breaks() <= time)
+
+    def breaks(self) -> Float[Array, " breaks"]:
+        """The times at which a field is not smooth, in no order."""
+        return waveforms.breaks(self.fields)
+
+    def on_piece(self, time: Array, passed: Bool[Array, " breaks"]) -> "RydbergArray":
+        """Like `at`, on the smooth piece that follows the `passed` breaks."""
+        values = waveforms.on_piece(self.fields, time, passed)
+        return eqx.tree_at(lambda system: system.fields, self, values)
+
+    def lasting(self, times: Array) -> Array:
+        """The times, once every waveform is known to reach the last of them."""
+        for name, field in zip(_FIELDS, self.fields, strict=True):
+            if isinstance(field, waveforms.Waveform):
+                with jax.ensure_compile_time_eval():
+                    end, last = field.end().min(), times.max()
+                    short = end < last * (1 - 1e-12)
+                message = f"The `{name}` waveform must last as long as the run"
+                if not _checks.is_traced(short):
+                    message += f", {last:g}, but its knots end at {end:g}"
+                times = _checks.unless(short, times, message + ".")
+        return times
 
     def interactions(self) -> Float[Array, "atoms atoms"]:
         """Vᵢⱼ = C₆ / Rᵢⱼ⁶, with zeros on the diagonal."""
@@ -96,6 +137,11 @@ class RydbergArray(eqx.Module):
 
     def energies(self) -> Float[Array, " basis"]:
         """The Hamiltonian's diagonal: the detunings and interactions of each basis state."""
+        if not self.is_constant:
+            raise ValueError(
+                "`system` must have constant fields here, got waveforms. "
+                "Take `system.at(time)`, or evolve it with SplitStep."
+            )
         couplings = self.interactions()
         # Two halves keep the tables of occupations at the square root of the basis size.
         split = self.n_atoms // 2
@@ -110,8 +156,8 @@ class RydbergArray(eqx.Module):
     def hamiltonian(self) -> Complex[Array, "basis basis"]:
         """The dense Hamiltonian."""
         rows, columns = jnp.ogrid[: 2**self.n_atoms, : 2**self.n_atoms]
-        raising = jnp.broadcast_to(self.rabi / 2 * jnp.exp(1j * self.phase), self.n_atoms)
         matrix = jnp.diag(self.energies()).astype(complex)
+        raising = jnp.broadcast_to(self.rabi / 2 * jnp.exp(1j * self.phase), self.n_atoms)
         for atom, amplitude in enumerate(raising):
             flips_atom = (rows ^ columns) == 1 << (self.n_atoms - 1 - atom)
             matrix += jnp.where(

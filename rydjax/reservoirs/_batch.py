@@ -21,6 +21,7 @@ from rydjax.measurement._interface import (
 )
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.states import as_state, as_states
+from rydjax.physics.waveforms import Combination
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.solvers import Solver
 from rydjax.solvers._evolve import check_times
@@ -111,8 +112,9 @@ def prepare(
         inject, sites, states, reservoir.system.n_atoms, (len(stack), len(inputs))
     )
     mixed = any(x is not None and x.ndim == rank for x, rank in [(states, 3), (injected, 4)])
-    bases, systems, layout, only_detuning = _encode(reservoir, stack, inputs, mixed)
+    bases, systems, shifts, layout = _encode(reservoir, stack, inputs, mixed)
     systems = systems.checked()
+    times = systems.lasting(times)
     measurement = as_measurement(measurement, reservoir.observables)
     rows = (len(inputs),) if positions is None else (len(stack), len(inputs))
     keys = jax.tree.map(
@@ -125,8 +127,8 @@ def prepare(
     layout.require_room(times.size, measuring + 3 * len(stack) * results)  # joining copies them
 
     plans = None
-    if only_detuning and injected is None:  # samples with states of their own share no errors
-        plans = solver.plan(layout, bases, systems.detuning, times.ravel(), states, carried)
+    if shifts is not None and injected is None:  # samples with states of their own share no errors
+        plans = solver.plan(layout, bases, shifts, times.ravel(), states, carried)
     evolution = Evolution(solver, layout, measurement, times, reservoir.observables, sites)
     return Batch(evolution, Sample(systems, plans, keys, injected), states, rows)
 
@@ -139,30 +141,41 @@ def flatten_rows(tree: PyTree) -> PyTree:
 
 def _encode(
     reservoir: Reservoir, stack: Array, inputs: Array, mixed: bool
-) -> tuple[RydbergArray, RydbergArray, Layout, bool]:
-    """Each realisation's system, its encoded systems, their layout, and whether they differ only in
-    detuning."""
-    structure = []  # read while tracing, before vmap makes every leaf a batch
+) -> tuple[RydbergArray, RydbergArray, Array | None, Layout]:
+    """Each realisation's system, its encoded systems, the shifts of detuning if nothing else was
+    encoded, and the layout."""
+    layouts = []  # read while tracing, before vmap makes every leaf a batch
 
-    def encode(base: RydbergArray, x: Array) -> RydbergArray:
+    def encode(base: RydbergArray, x: Array) -> tuple[RydbergArray, Array | None]:
         system = reservoir.encoding(base, x)
         _checks.instance(system, RydbergArray, "encoding(system, x)")
         if system.n_atoms != base.n_atoms:
             raise ValueError(
                 f"`encoding` must keep the {base.n_atoms} atoms, got {system.n_atoms}."
             )
-        before, after = (
-            [id(leaf) for leaf in jax.tree.leaves(eqx.tree_at(lambda s: s.detuning, s, None))]
-            for s in (base, system)
-        )
-        structure.append((reservoir.solver.layout(system, mixed), before == after))
-        return system
+        layouts.append(reservoir.solver.layout(system, mixed))
+        return system, _detuning_shift(base, system)
 
-    def realise(positions: Array) -> tuple[RydbergArray, RydbergArray]:
+    def realise(positions: Array) -> tuple[RydbergArray, RydbergArray, Array | None]:
         base = reservoir.system.replace(positions=positions)
-        return base, jax.vmap(lambda x: encode(base, x))(inputs)
+        return base, *jax.vmap(lambda x: encode(base, x))(inputs)
 
-    return *jax.vmap(realise)(stack), *structure[0]
+    return *jax.vmap(realise)(stack), layouts[0]
+
+
+def _detuning_shift(base: RydbergArray, system: RydbergArray) -> Array | None:
+    """The constant that was added to the detuning, if nothing else has changed."""
+
+    def identity(tree: PyTree) -> tuple:
+        return jax.tree.structure(tree), [id(leaf) for leaf in jax.tree.leaves(tree)]
+
+    before, after = base.detuning, system.detuning
+    if identity(base) != identity(eqx.tree_at(lambda s: s.detuning, system, before)):
+        return None
+    if isinstance(after, Combination) and after.operation == "add":
+        is_shift = identity(after.first) == identity(before) and eqx.is_array(after.second)
+        return after.second if is_shift else None
+    return after - before if eqx.is_array(before) and eqx.is_array(after) else None
 
 
 def _as_stack(positions: Numeric | None, system: RydbergArray) -> Array:

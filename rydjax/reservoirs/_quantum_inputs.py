@@ -27,7 +27,7 @@ from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork, Unitary
 from rydjax.physics.states import as_states, embed
 from rydjax.solvers import Solver, SplitStep
-from rydjax.solvers._evolve import as_solver, as_times, check_times, evolve_checked
+from rydjax.solvers._evolve import as_solver, as_times, checked_run, evolve_checked
 
 System = RydbergArray | SpinNetwork | Unitary
 
@@ -135,11 +135,7 @@ def _evolved_corners(
 
     if solver is None and isinstance(system, RydbergArray):
         solver = SplitStep(1e-5 / 2 ** len(sites))
-    solver, times, system = (
-        as_solver(solver, system),
-        check_times(as_times(times)),
-        system.checked(),
-    )
+    solver, (system, times) = as_solver(solver, system), checked_run(system, as_times(times))
     layout = solver.layout(system, mixed=False)
     kept = layout.unpacked_bytes() if strings is None else 8 * len(strings)
     layout.require_room(times.size, 2 * len(corners) * times.size * kept)

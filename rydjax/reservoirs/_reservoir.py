@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import equinox as eqx
-import jax
 from jaxtyping import Array, Float
 
 from rydjax import _checks
@@ -51,9 +50,7 @@ class Reservoir(eqx.Module):
                 f"`encoding` must be a callable (system, x) -> system, got {encoding!r:.80}."
             )
         self.system = system
-        # A plain function becomes static structure, so that `jax.jit` takes the reservoir.
-        is_leaf = jax.tree_util.all_leaves([encoding])
-        self.encoding = jax.tree_util.Partial(encoding) if is_leaf else encoding
+        self.encoding = _checks.as_pytree(encoding)
         self.times = as_times(times)
         observables = pauli.paulis(system.n_atoms) if observables is None else observables
         self.observables = pauli.as_strings(observables, system.n_atoms)

@@ -8,17 +8,18 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from rydjax.physics.rydberg import RydbergArray, atom_pairs
-from rydjax.solvers import _generators
+from rydjax.solvers import _generators, _timeline
 from rydjax.solvers._interface import Start
 from rydjax.solvers._layouts import CHECKPOINTS, RealLayout
 from rydjax.solvers._propagate import Steps, guide_weight, propagate
+from rydjax.solvers._survey import survey
 
 _AIM = 0.5  # of the tolerance; the rest covers the estimate's own error
 _LEAST_RATIO = 1.25  # between the step counts of two runs that are compared
 _TRUSTED_RATIO = 1.5  # beyond it, the error is not assumed to keep falling at fourth order
 _ROUNDING_PER_STEP = 2.0  # the most measured, in units of the precision's epsilon
 
-_ROUNDING, _FAST_DRIVE, _FAST_NOISE, _FIRST_PAIR = 1, 2, 3, 4
+_ROUNDING, _ROUGH, _FAST_DRIVE = 1, 2, 3  # fast noise and each close pair follow
 
 
 class Limits(NamedTuple):
@@ -30,11 +31,11 @@ class Search(NamedTuple):
     """The outcome of `search`, at the checkpoints."""
 
     states: Array
-    counts: Int[Array, " checkpoints"]
+    counts: Int[Array, " intervals"]
     """The counts that gave `states`."""
     gap: Float[Array, ""]
     """Their estimated error."""
-    coarser: Int[Array, " checkpoints"]
+    coarser: Int[Array, " intervals"]
     """The counts of the run that they were compared with."""
     status: Int[Array, ""]
 
@@ -54,16 +55,22 @@ def search(
 ) -> Search:
     """Run with more and more steps until the last two runs show that the finer is good enough."""
     times = times[checkpoints(len(times))]
+    lengths = _timeline.intervals(system, times).lengths
     aim = _AIM * limits.tolerance
-    rate, culprit = _typical_rate(system)
+    rate, culprit = _typical_rate(system, times)
     rate *= _refinement(limits.tolerance) * jnp.where(thorough, 2.3, 1.0)
     if start.guide is not None:
         rate *= 1 - 0.45 * guide_weight(system, times[-1], thorough)
+    # A gradient undoes at least a step at a time, which must leave some digits.
+    rate = jnp.maximum(
+        rate, _generators.fastest_decay(system) / -np.log(jnp.finfo(layout.dtype).eps)
+    )
     reachable = aim / (_ROUNDING_PER_STEP * float(jnp.finfo(layout.dtype).eps))
 
     def status_of(counts: Array) -> Array:
-        total = counts.sum()
-        return jnp.select([total > limits.max_steps, total > reachable], [culprit, _ROUNDING], 0)
+        total = jnp.sum(counts, where=lengths > 0)
+        hopeless = (total > limits.max_steps) | (culprit == _ROUGH)
+        return jnp.select([hopeless, total > reachable], [culprit, _ROUNDING], 0)
 
     def whole(counts: Array) -> Array:
         return jnp.ceil(jnp.nan_to_num(counts, nan=1e15).clip(1, 1e15)).astype(int)
@@ -90,7 +97,7 @@ def search(
     def unfinished(carry: tuple[Search, Array]) -> Array:
         return (carry[0].gap > aim) & (carry[0].status == 0)
 
-    counts = whole(rate * jnp.diff(times, prepend=0.0))
+    counts = whole(rate * lengths)
     nothing, blank = (
         jnp.zeros_like(counts),
         jnp.zeros((len(times), start.packed.size), layout.dtype),
@@ -100,29 +107,30 @@ def search(
     return lax.while_loop(unfinished, attempt, (untried, counts))[0]
 
 
-def fewest_counts(found: Search, times: Float[Array, " times"], aim: Array | float) -> Array:
-    """Counts for every output time whose error is `aim`, interpolated between the two runs."""
+def fewest_counts(
+    found: Search, system: RydbergArray, times: Float[Array, " times"], aim: Array | float
+) -> Int[Array, " intervals"]:
+    """Counts for all the output times whose error is `aim`, interpolated between the two runs."""
     scale = jnp.minimum((found.gap / aim) ** 0.25, 1.0)
     counts = jnp.maximum(jnp.ceil(scale * found.counts.astype(float)), found.coarser.astype(float))
     chosen = checkpoints(len(times))
-    covering = np.searchsorted(chosen, np.arange(len(times)))
-    lengths = jnp.diff(times[chosen], prepend=0.0)[covering]
-    shares = jnp.diff(times, prepend=0.0) / jnp.where(lengths > 0, lengths, 1.0)
+    every, searched = (_timeline.intervals(system, x) for x in (times, times[chosen]))
+    covering = jnp.searchsorted(chosen, every.outputs, method="compare_all") + every.pieces
+    lengths = searched.lengths[covering]
+    shares = every.lengths / jnp.where(lengths > 0, lengths, 1.0)
     counts = jnp.ceil(counts[covering] * shares - 1e-9).clip(1).astype(int)
     return jnp.where(found.status == 0, counts, 1)
 
 
 def needs_thorough(
-    layout: RealLayout, system: RydbergArray, duration: Array, tolerance: float
+    layout: RealLayout, system: RydbergArray, times: Array, tolerance: float
 ) -> Bool[Array, ""]:
     """Whether the light composition's second-order terms would take much of the tolerance."""
     if not layout.has_remainder:
         return jnp.array(False)
-    strength = jnp.max(abs(_generators.generators(system, mixed=True).remainder))
-    return (
-        strength**2 * duration
-        > 20 * tolerance * _refinement(tolerance) ** 2 * _typical_rate(system)[0]
-    )
+    strength = _generators.remainder_strength(system, layout.mixed)
+    rate = _typical_rate(system, times[-1:])[0].min()
+    return strength**2 * times[-1] > 20 * tolerance * _refinement(tolerance) ** 2 * rate
 
 
 def _refinement(tolerance: float) -> float:
@@ -130,24 +138,25 @@ def _refinement(tolerance: float) -> float:
     return max((1e-5 / tolerance) ** 0.25, 0.7)
 
 
-def _typical_rate(system: RydbergArray) -> tuple[Float[Array, ""], Int[Array, ""]]:
+def _typical_rate(
+    system: RydbergArray, times: Array
+) -> tuple[Float[Array, " intervals"], Int[Array, ""]]:
     """Steps per unit time for a first run at 1e-5, and the status that blames the fastest process.
 
     The weights are fitted so that the second run usually suffices. They also keep the first run
     from stepping over any frequency, which could make two wrong runs agree.
     """
-    couplings = system.interactions()
-    detuning = jnp.broadcast_to(system.detuning, system.n_atoms)
-    beside_neighbour = jnp.max(abs(detuning[:, None] + couplings))
-    drive = jnp.max(abs(system.rabi))
-    noise = jnp.max(abs(_generators.dissipator(system)))
+    couplings, (drive, detunings, change, resolved) = system.interactions(), survey(system, times)
+    beside_neighbour = abs(detunings[..., None] + couplings[None, None]).max(axis=(1, 2, 3))
+    noise = jnp.max(abs(_generators.dissipator(system.at(0.0))))
     frequency = beside_neighbour + jnp.max(abs(couplings).sum(axis=1)) / 8
 
-    rate = 0.4 * frequency + 0.55 * drive + 0.4 * noise
+    rate = 0.4 * (frequency + change) + 0.55 * drive + 0.4 * noise
 
+    fields = abs(detunings).max() + drive.max() + change.max()
     pairs = jnp.append(abs(couplings[np.triu_indices(system.n_atoms, 1)]), 0.0)
-    speeds = jnp.concatenate([jnp.stack([jnp.max(abs(detuning)) + drive, noise]), pairs])
-    return rate, _FAST_DRIVE + jnp.argmax(speeds)
+    speeds = jnp.concatenate([jnp.stack([fields, noise]), pairs])
+    return rate, jnp.where(resolved, _FAST_DRIVE + jnp.argmax(speeds), _ROUGH)
 
 
 def failures(atoms: int, dtype: np.dtype, limits: Limits) -> list[str]:
@@ -160,6 +169,8 @@ def failures(atoms: int, dtype: np.dtype, limits: Limits) -> list[str]:
     return [
         f"Rounding in {dtype} would exceed the tolerance of {limits.tolerance:g} over the steps "
         f"that this evolution takes. {remedy} a larger `tolerance`.",
+        "A waveform's function must be finite and smooth between its `knots`, with at most about "
+        "200 oscillations there. Give Function `knots` at its jumps and kinks, or more of them.",
         f"{too_many} the drive or the detuning is fast for this duration. Check the units, {other}",
         f"{too_many} the noise is fast for this duration. Check the jumps' rates, {other}",
         *(

@@ -52,7 +52,7 @@ def evolve(
     kept = layout.unpacked_bytes() if strings is None else 8 * len(strings)
     layout.require_room(times.size, times.size * kept)
 
-    arguments = solver, layout, system.checked(), check_times(times), state, strings
+    arguments = solver, layout, *checked_run(system, times), state, strings
     result, status = with_clock(f"evolving {atoms} atoms", evolve_checked, *arguments)
     result = solver.unless_failed(result, status, atoms)
     return result[..., 0] if isinstance(observables, str) else result
@@ -74,6 +74,12 @@ def evolve_checked(
 
     _, results, status = solver.advance(layout, system, times.ravel(), layout.start(state), read)
     return results if times.ndim else results[0], status
+
+
+def checked_run(system: Any, times: Array) -> tuple[Any, Array]:
+    """A system and its output times, once their values have passed their checks."""
+    system, times = system.checked(), check_times(times)
+    return system, system.lasting(times) if isinstance(system, RydbergArray) else times
 
 
 def as_solver(solver: Solver | None, system: RydbergArray | SpinNetwork) -> Solver:

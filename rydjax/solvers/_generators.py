@@ -15,15 +15,15 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from rydjax.physics.rydberg import RydbergArray
+from rydjax.physics.waveforms import Waveform
 
 REMAINDER_TURN = np.pi / 3
 ORDERS = 20
 
 _EYE = np.eye(2)
 _DRIVE = np.array([[0, -0.5], [0.5, 0]])  # −iY/2
-_COHERENCE = np.array([0, -1, 1, 0])  # row minus column of ρ's entries gg, gr, rg, rr
-_TURNS = REMAINDER_TURN * (_COHERENCE[:, None] - _COHERENCE)  # the angle each matrix entry gains
-_COSECANTS = np.divide(1, np.sin(_TURNS), out=np.zeros((4, 4)), where=_TURNS != 0)
+# The turns about z that the entries of a ket (g, r) and of ρ (gg, gr, rg, rr) make, by `mixed`.
+_WINDING = {False: np.array([0.0, 1.0]), True: np.array([0.0, -1.0, 1.0, 0.0])}
 
 
 class Generators(NamedTuple):
@@ -46,26 +46,51 @@ def generators(system: RydbergArray, mixed: bool) -> Generators:
     main = system.rabi[..., None, None] * drive
     if not system.jumps:
         return Generators(main, jnp.zeros(drive.shape), jnp.zeros(()))
-    noise = dissipator(system)
-    remainder = noise.imag * _COSECANTS
-    main, real, remainder = jnp.broadcast_arrays(main, noise.real, remainder)
-    return Generators(main + real - remainder * np.cos(_TURNS), remainder, noise.imag[..., 1, 1])
+    noise, (turns, cosecants) = dissipator(system, mixed), _remainder_turns(mixed)
+    main, real, remainder = jnp.broadcast_arrays(main, noise.real, noise.imag * cosecants)
+    return Generators(main + real - remainder * np.cos(turns), remainder, noise.imag[..., 1, 1])
 
 
 @jax.numpy_rank_promotion("allow")
-def dissipator(system: RydbergArray) -> Array:
-    """Σ LρL† − ½{L†L, ρ} as a complex 4×4 matrix, in the drive's frame."""
-    total = jnp.zeros((4, 4), complex)
+def dissipator(system: RydbergArray, mixed: bool = True) -> Array:
+    """Σ LρL† − ½{L†L, ρ} as a complex 4×4 matrix, in the drive's frame.
+
+    For a ket it is −½ Σ L†L, which acts between the jumps of a trajectory.
+    """
+    winding, eye = _WINDING[mixed], _EYE.astype(complex)
+    total = jnp.zeros((len(winding),) * 2, complex)
     for jump in system.jumps:
         operator = jump.operator
-        loss = jnp.sum(operator.conj()[:, :, None] * operator[:, None, :], axis=0)
-        anticommutator = jnp.kron(loss, _EYE.astype(complex)) + jnp.kron(
-            _EYE.astype(complex), loss.T
-        )
-        channel = jnp.kron(operator, operator.conj()) - anticommutator / 2
+        channel = -jnp.sum(operator.conj()[:, :, None] * operator[:, None, :], axis=0) / 2
+        if mixed:
+            channel = jnp.kron(channel, eye) + jnp.kron(eye, channel.T)
+            channel += jnp.kron(operator, operator.conj())
         total += jump.rate[..., None, None].astype(complex) * channel
-    turns = frame(system)[..., None, None] * (_COHERENCE - _COHERENCE[:, None]).astype(float)
+    turns = frame(system)[..., None, None] * (winding - winding[:, None])
     return total * lax.complex(jnp.cos(turns), jnp.sin(turns))
+
+
+@jax.numpy_rank_promotion("allow")
+def remainder_strength(system: RydbergArray, mixed: bool) -> Float[Array, ""]:
+    """The remainder's largest entry, at the worst of all phases if the phase changes."""
+    noise = dissipator(system.at(0.0), mixed)
+    imaginary = abs(noise) if isinstance(system.phase, Waveform) else noise.imag
+    return abs(imaginary * _remainder_turns(mixed)[1]).max()
+
+
+def fastest_decay(system: RydbergArray) -> Float[Array, ""]:
+    """A bound on the rate at which any part of the whole array's state can decay."""
+    rate = jnp.zeros(())
+    for jump in system.jumps:
+        traceless = jnp.sum(abs(jump.operator) ** 2) - abs(jnp.trace(jump.operator)) ** 2 / 2
+        rate += jnp.broadcast_to(jump.rate, system.n_atoms).sum() * traceless
+    return rate
+
+
+def _remainder_turns(mixed: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The angle that each matrix entry gains in the remainder's frame, and its cosecant or 0."""
+    turns = REMAINDER_TURN * (_WINDING[mixed][:, None] - _WINDING[mixed])
+    return turns, np.divide(1, np.sin(turns), out=np.zeros_like(turns), where=turns != 0)
 
 
 def powers(matrices: Float[Array, "... n n"]) -> Float[Array, "orders ... n n"]:

@@ -113,12 +113,12 @@ class Solver(eqx.Module):
         self,
         layout: Any,
         bases: RydbergArray,
-        detunings: Float[Array, "bases variants *atoms"],
+        shifts: Float[Array, "bases variants *atoms"],
         times: Float[Array, " times"],
         states: Array | None,
         carried: bool,
     ) -> PyTree:
-        """Work out ahead whatever many evolutions that differ only in detuning can share.
+        """Work out ahead whatever many evolutions can share that only shift a detuning.
 
         `bases` and `states` are stacks. `carried` says that each variant starts where the last
         one ended. The result has leading axes (bases, variants); each entry is a `plan` for

@@ -12,7 +12,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from rydjax.physics._tensors import interleaved_indices, split_bits, spread_bits, take
+from rydjax.physics._tensors import (
+    interleaved_indices,
+    kronecker_apply,
+    split_bits,
+    spread_bits,
+    take,
+)
 from rydjax.physics.pauli import Entries, all_values
 from rydjax.solvers._interface import Layout, Span, Start
 
@@ -31,6 +37,10 @@ class RealLayout(Layout):
     @abstractmethod
     def rotate(self, packed: Array, table: Float[Array, "2 basis"]) -> Array:
         """Apply the diagonal unitary whose cosines and sines are `table`."""
+
+    @abstractmethod
+    def angle_cotangent(self, packed: Array, cotangent: Array) -> Float[Array, " basis"]:
+        """The cotangent of the angles in `rotate`. It is the same before and after the turn."""
 
     @abstractmethod
     def factors(self, maps: Float[Array, "*atoms n n"]) -> list[Array]:
@@ -84,6 +94,10 @@ class KetLayout(RealLayout):
     def rotate(self, packed: Array, table: Array) -> Array:
         parts, signs = packed.reshape(2, -1), np.array([[-1], [1]], self.dtype)
         return (table[:1] * parts + signs * table[1:] * parts[::-1]).ravel()
+
+    def angle_cotangent(self, packed: Array, cotangent: Array) -> Array:
+        (real, imaginary), (by_real, by_imaginary) = packed.reshape(2, -1), cotangent.reshape(2, -1)
+        return by_imaginary * real - by_real * imaginary
 
     def factors(self, maps: Array) -> list[Array]:
         sites = [jnp.eye(2), *self._per_atom(maps)]
@@ -152,9 +166,13 @@ class DensityLayout(RealLayout):
         cos_r, sin_r = take(table[0, :, 0], rows), take(table[1, :, 0], rows)
         cos_c, sin_c = take(table[0, :, 1], columns), take(table[1, :, 1], columns)
         cos, sin = cos_r * cos_c + sin_r * sin_c, sin_r * cos_c - cos_r * sin_c
-        index = lax.iota(np.uint32, packed.size)
-        swapped = ((index & 0x55555555) << 1) | ((index >> 1) & 0x55555555)
-        return cos.ravel() * packed + sin.ravel() * take(packed, swapped)
+        return cos.ravel() * packed + sin.ravel() * _transpose(packed)
+
+    def angle_cotangent(self, packed: Array, cotangent: Array) -> Array:
+        by_entry = cotangent * _transpose(packed) - packed * _transpose(cotangent)
+        pairs, odd = divmod(self.atoms, 2)
+        row_sums = [np.eye(2**size)[split_bits(size)[0]] for size in [2] * pairs + [1] * odd]
+        return kronecker_apply(by_entry, [jnp.asarray(sums, self.dtype) for sums in row_sums])
 
     def factors(self, maps: Array) -> list[Array]:
         return self._joined(self._per_atom(maps), _DENSITY_GROUP)
@@ -169,6 +187,11 @@ class DensityLayout(RealLayout):
     def _interleave(self, matrix: Array) -> Array:
         rows, columns = interleaved_indices(self.atoms)
         return take(matrix.ravel(), rows << self.atoms | columns).astype(self.dtype)
+
+
+def _transpose(packed: Array) -> Array:
+    index = lax.iota(np.uint32, packed.size)
+    return take(packed, ((index & 0x55555555) << 1) | ((index >> 1) & 0x55555555))
 
 
 def _pure(ket: Array) -> Span:

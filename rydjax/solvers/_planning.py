@@ -5,7 +5,6 @@ depend on its neighbours. Instead a sample's own largest change of detuning puts
 and each level's counts are found once, on probes at the level's edge.
 """
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,13 +28,11 @@ _EDGES = np.sqrt(2) * 2.0 ** np.arange(LEVELS)
 
 @jax.jit
 def levels_of(
-    bases: Float[Array, "bases *atoms"],
-    detunings: Float[Array, "bases variants *atoms"],
+    shifts: Float[Array, "bases variants *atoms"],
     times: Float[Array, " times"],
 ) -> tuple[Int[Array, "bases variants"], Bool[Array, "bases levels"]]:
     """Each variant's level, and which levels are in use."""
-    changes = detunings.reshape(*detunings.shape[:2], -1) - bases.reshape(len(bases), 1, -1)
-    phases = jnp.max(abs(changes), axis=-1) * times[-1]
+    phases = abs(shifts).reshape(*shifts.shape[:2], -1).max(axis=-1) * times[-1]
     levels = jnp.sum(phases[..., None] > _EDGES[None, None, :-1], axis=-1)
     return levels, jnp.any(levels[..., None] == np.arange(LEVELS)[None, None], axis=1)
 
@@ -52,7 +49,7 @@ def steps_by_level(
     """Steps with a leading axis of levels, and a status."""
     starts, aims = _starts(layout, state, carried)
     patterns = _patterns(layout.atoms)
-    thorough = _control.needs_thorough(layout, base, times[-1], limits.tolerance)
+    thorough = _control.needs_thorough(layout, base, times, limits.tolerance)
 
     # The lowest level is narrow, and in a large array one irregular probe spans it.
     level, pattern, start = np.indices((LEVELS, len(patterns), len(aims))).reshape(3, -1)
@@ -63,14 +60,13 @@ def steps_by_level(
         counts, status = carry
         level, pattern, start = trials[index]
         reach = jnp.asarray(_EDGES)[level] / jnp.where(times[-1] > 0, times[-1], jnp.inf)
-        detuning = jnp.broadcast_to(base.detuning, layout.atoms) + reach * patterns[pattern]
-        system = eqx.tree_at(lambda system: system.detuning, base, detuning)
+        system = base.replace(detuning=base.detuning + reach * patterns[pattern])
         state = jax.tree.map(lambda stack: stack[start], starts)
         found = _control.search(layout, system, times, state, thorough, limits)
-        needed = _control.fewest_counts(found, times, aims[start] * limits.tolerance)
+        needed = _control.fewest_counts(found, system, times, aims[start] * limits.tolerance)
         return counts.at[level].max(needed), jnp.maximum(status, found.status)
 
-    none_yet = jnp.ones((LEVELS, len(times)), int), jnp.zeros((), int)
+    none_yet = jnp.ones((LEVELS, len(times) + len(base.breaks())), int), jnp.zeros((), int)
     counts, status = lax.fori_loop(0, wanted.sum(), probe, none_yet)
     return Steps(counts, jnp.broadcast_to(thorough, LEVELS)), status
 

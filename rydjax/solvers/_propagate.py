@@ -15,18 +15,19 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from rydjax._chunks import vectorise
 from rydjax.physics.rydberg import RydbergArray
-from rydjax.solvers import _compositions
+from rydjax.solvers import _compositions, _generators, _timeline
 from rydjax.solvers._interface import Reader, Span, Start
 from rydjax.solvers._layouts import DensityLayout, KetLayout, RealLayout
-from rydjax.solvers._stepping import stepper
+from rydjax.solvers._schedules import schedule
+from rydjax.solvers._stepping import advance
 
 _GUIDE_REFINEMENT = np.array([1, 3])
 
 
 class Steps(NamedTuple):
-    """How to cover the intervals between output times."""
+    """How to cover the intervals between output times and breaks."""
 
-    counts: Int[Array, " times"]
+    counts: Int[Array, " intervals"]
     thorough: Bool[Array, ""]
     """Whether the remainder is strong enough to need a thorough composition."""
 
@@ -41,16 +42,16 @@ def propagate(
 ) -> tuple[Array, PyTree]:
     """Return the last state and `read` at every time."""
     guided = start.guide is not None
-    advance = stepper(
-        layout, system, _compositions.choose(layout.has_remainder, guided, steps.thorough)
-    )
+    composition = _compositions.choose(layout.has_remainder, guided, steps.thorough)
 
-    def cover(state: Start, interval: tuple[Array, ...]) -> tuple[Start, PyTree]:
-        index, end, duration, count = interval
-        packed, guide = advance(state.packed, duration, count), state.guide
+    def cover(state: Start, output: tuple[Array, ...]) -> tuple[Start, PyTree]:
+        index, begin, end = output
+        stretch, guide = _timeline.stretch(system, begin, end), state.guide
+        counts = lax.dynamic_slice_in_dim(steps.counts, index, len(stretch.starts))
+        packed = advance(schedule(layout, system, composition, stretch, counts), state.packed)
         if guide is not None:
             assert isinstance(layout, DensityLayout)
-            same, finer = _advance_guide(layout, system, guide.kets, duration, count)
+            same, finer = _advance_guide(layout, system, guide.kets, stretch, counts)
             signs = guide_weight(system, end, steps.thorough) * jnp.diag(jnp.array([-1.0, 1.0]))
             packed += layout.mixture(
                 Span(jnp.concatenate([same, finer]), jnp.kron(signs, guide.mixing))
@@ -58,8 +59,8 @@ def propagate(
             guide = guide._replace(kets=finer)
         return Start(packed, guide), read(packed, index)
 
-    intervals = jnp.arange(len(times)), times, jnp.diff(times, prepend=0.0), steps.counts
-    last, readings = lax.scan(cover, start, intervals)
+    outputs = jnp.arange(len(times)), jnp.append(0.0, times[:-1]), times
+    last, readings = lax.scan(cover, start, outputs)
     return last.packed, readings
 
 
@@ -68,21 +69,19 @@ def guide_weight(system: RydbergArray, time: Array, thorough: Array) -> Float[Ar
 
     Any weight would give the exact result in the limit of small steps. This one cancels the most.
     """
-    rate = jnp.zeros(())
-    for jump in system.jumps:
-        disturbance = jnp.sum(abs(jump.operator) ** 2) - abs(jnp.trace(jump.operator)) ** 2 / 2
-        rate += jnp.broadcast_to(jump.rate, system.n_atoms).sum() * disturbance / 2
+    rate = _generators.fastest_decay(system) / 2
     return lax.stop_gradient(jnp.where(thorough, 0.0, jnp.exp(-rate * time)))
 
 
 def _advance_guide(
-    layout: RealLayout, system: RydbergArray, kets: Array, duration: Array, count: Array
+    layout: RealLayout, system: RydbergArray, kets: Array, stretch: _timeline.Stretch, counts: Array
 ) -> Array:
     """The closed system's kets after the same steps as the state's, and after finer ones."""
     pure = KetLayout(layout.atoms, False, np.dtype(float), has_remainder=False)
-    advance = stepper(pure, system.replace(jumps=()), _compositions.for_guide(layout.has_remainder))
+    closed, composition = system.replace(jumps=()), _compositions.for_guide(layout.has_remainder)
 
-    def advance_all(count: Array) -> Array:
-        return vectorise(lambda ket: pure.unpack(advance(pure.pack(ket), duration, count)), kets)
+    def advance_all(refinement: Array) -> Array:
+        steps = schedule(pure, closed, composition, stretch, refinement * counts)
+        return vectorise(lambda ket: pure.unpack(advance(steps, pure.pack(ket))), kets)
 
-    return lax.map(advance_all, count * _GUIDE_REFINEMENT)
+    return lax.map(advance_all, _GUIDE_REFINEMENT)

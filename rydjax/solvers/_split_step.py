@@ -78,12 +78,13 @@ class SplitStep(Solver):
             return *propagate(layout, system, times, start, plan, read), jnp.zeros((), int)
 
         fixed_system, fixed_times, fixed_start = lax.stop_gradient((system, times, start))
-        thorough = _control.needs_thorough(layout, fixed_system, fixed_times[-1], self.tolerance)
+        thorough = _control.needs_thorough(layout, fixed_system, fixed_times, self.tolerance)
         found = _control.search(
             layout, fixed_system, fixed_times, fixed_start, thorough, self._limits
         )
         if len(times) > CHECKPOINTS:
-            steps = Steps(_control.fewest_counts(found, fixed_times, self.tolerance / 4), thorough)
+            counts = _control.fewest_counts(found, fixed_system, fixed_times, self.tolerance / 4)
+            steps = Steps(counts, thorough)
             return *propagate(layout, system, times, start, steps, read), found.status
         steps = Steps(jnp.where(found.status == 0, found.counts, 1), thorough)
         states = _already_computed(
@@ -96,13 +97,13 @@ class SplitStep(Solver):
         self,
         layout: RealLayout,
         bases: RydbergArray,
-        detunings: Float[Array, "bases variants *atoms"],
+        shifts: Float[Array, "bases variants *atoms"],
         times: Float[Array, " times"],
         states: Array | None,
         carried: bool,
     ) -> Steps:
-        bases, detunings, times, states = lax.stop_gradient((bases, detunings, times, states))
-        levels, in_use = _planning.levels_of(bases.detuning, detunings, times)
+        bases, shifts, times, states = lax.stop_gradient((bases, shifts, times, states))
+        levels, in_use = _planning.levels_of(shifts, times)
 
         def plan_chunk(chunk: PyTree) -> Steps:
             steps, status = _plan_levels(layout, times, carried, self._limits, chunk)

@@ -1,110 +1,163 @@
-"""Advance a packed state by a given number of equal split steps."""
+"""Take a schedule's steps, forwards for the state and backwards for its gradient.
 
-from collections.abc import Callable
+The backward pass stores no stage. It undoes each one with its inverse, which costs no more than
+the stage did. Undoing damping magnifies rounding errors, so the state is replaced often enough by
+one recomputed from a few checkpoints. A closed or weakly open system never needs that.
+"""
 
+from functools import partial
+from typing import NamedTuple
+
+import equinox as eqx
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int, PyTree
 
+from rydjax._linearise import call_with_adjoint
 from rydjax.physics._tensors import kronecker_apply
-from rydjax.physics.rydberg import RydbergArray, occupations
-from rydjax.solvers import _generators
-from rydjax.solvers._compositions import Composition
 from rydjax.solvers._layouts import RealLayout
+from rydjax.solvers._schedules import Operators, Schedule, Step
 
-Stepper = Callable[[Array, Float[Array, ""], Int[Array, ""]], Array]
-"""(packed state, duration, step count) -> packed state. Reverse-mode differentiable."""
-
-_SAVED_STATES = 16  # kept for the backward pass, however many steps there are
-
-
-def stepper(layout: RealLayout, system: RydbergArray, composition: Composition) -> Stepper:
-    main, remainder, shift = _generators.generators(system, layout.mixed)
-    generators = jnp.stack([main, remainder] if layout.has_remainder else [main])
-    half = len(composition.maps) // 2  # the second half mirrors the first
-    chosen = jax.nn.one_hot(composition.is_remainder[:half].astype(int), len(generators))
-    weight_powers = composition.maps[:half, None] ** np.arange(_generators.ORDERS)[None]
-    series = weight_powers[:, :, None] * chosen[:, None]  # (maps, orders, generators)
-    weights, turns, phase_of_stage = _phases(layout, system, composition)
-    energies, shifts = system.energies(), jnp.broadcast_to(shift, (1, layout.atoms))
-
-    def advance(packed: Array, duration: Array, count: Array) -> Array:
-        step = duration / count.astype(float)
-        lengths = step * weights[:, None]
-        angles = _sum_over_excited(turns - lengths * shifts) - lengths * energies[None]
-        tables = jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1).astype(layout.dtype)
-        maps = jnp.tensordot(series, _generators.powers(step * generators))
-        factors = jax.vmap(layout.factors)(maps)
-        packed = _repeat(layout, packed, count, tables, phase_of_stage, factors)
-        if layout.dtype != np.float64:  # rounded matrices make the norm drift steadily
-            packed /= lax.stop_gradient(layout.norm(packed)).astype(layout.dtype)
-        return packed
-
-    return advance
+_CHECKPOINTS = 10  # bisection among them stays near n log n up to some thousand recomputations
+_EMPTY = np.iinfo(int).max
 
 
-def _phases(
-    layout: RealLayout, system: RydbergArray, composition: Composition
-) -> tuple[Float[Array, " tables"], Float[Array, "tables atoms"], np.ndarray]:
-    """Each distinct phase's weight and turn about z, and which one each stage takes.
-
-    Turns change the frame between maps. The phase that ends a step is merged with the one that
-    starts the next; the last two phases enter from the lab frame and leave for it.
-    """
-    stage = np.arange(len(composition.maps))
-    phase_of_stage = stage if layout.has_remainder else np.minimum(stage, len(stage) - stage)
-    distinct = phase_of_stage.max() + 1
-    edge = composition.phases[:1]
-    weights = jnp.concatenate([2 * edge, composition.phases[1:distinct], edge, edge])
-
-    frames = jnp.where(composition.is_remainder, _generators.REMAINDER_TURN, 0.0)
-    between = (jnp.roll(frames, 1) - frames)[:distinct, None].repeat(layout.atoms, axis=1)
-    drive = jnp.broadcast_to(_generators.frame(system), (1, layout.atoms))
-    return weights, jnp.concatenate([between, -drive, drive]), phase_of_stage
+def advance(schedule: Schedule, packed: Array) -> Array:
+    """The state after all the steps. Differentiable in both modes."""
+    layout = schedule.layout
+    packed = call_with_adjoint(_forward, _backward, (schedule, packed))
+    if layout.dtype != np.float64:  # rounded matrices make the norm drift steadily
+        packed /= lax.stop_gradient(layout.norm(packed)).astype(layout.dtype)
+    return packed
 
 
-def _sum_over_excited(values: Float[Array, "tables atoms"]) -> Float[Array, "tables basis"]:
-    """Σᵢ valuesᵢ nᵢ for every basis state."""
-    split = values.shape[1] // 2
-    high = values[:, :split] @ occupations(split).T
-    low = values[:, split:] @ occupations(values.shape[1] - split).T
-    return (high[:, :, None] + low[:, None, :]).reshape(len(values), -1)
-
-
-def _repeat(
-    layout: RealLayout,
-    packed: Array,
-    count: Int[Array, ""],
-    tables: Array,
-    phase_of_stage: np.ndarray,
-    factors: list[Array],
-) -> Array:
-    stage = np.arange(len(phase_of_stage))
-    map_of_stage = np.minimum(stage, stage[::-1])
-    entering = np.array([len(tables) - 2, *phase_of_stage[1:]])
-
-    @jax.checkpoint
-    def run_stage(packed: Array, indices: tuple[Array, Array]) -> tuple[Array, None]:
-        phase, one_atom = indices
-        packed = layout.rotate(packed, tables[phase])
-        return kronecker_apply(packed, [factor[one_atom] for factor in factors]), None
-
-    def run_step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        done, packed = carry
-        phases = jnp.where(done == 0, entering, phase_of_stage)
-        advanced = lax.scan(run_stage, packed, (phases, map_of_stage))[0]
-        return done + 1, jnp.where(done < count, advanced, packed)
-
+def _forward(inputs: tuple[Schedule, Array]) -> Array:
+    schedule, packed = inputs
     # Under vmap all samples share the loop and its counter; those that have finished stand still.
-    longest = eqxi.unvmap_max(count)
-    _, packed = eqxi.while_loop(
-        lambda carry: carry[0] < longest,
-        run_step,
-        (jnp.zeros_like(longest), packed),
-        kind="checkpointed",
-        checkpoints=_SAVED_STATES,
-    )
-    return layout.rotate(packed, tables[-1])
+    packed = _take_steps(schedule, packed, 0, eqxi.unvmap_max(schedule.count))
+    return schedule.layout.rotate(packed, schedule.leaving())
+
+
+def _take_steps(schedule: Schedule, packed: Array, first: Array | int, stop: Array) -> Array:
+    def take_step(index: Array, packed: Array) -> Array:
+        (tables, factors), _, stages = schedule.step(index)
+
+        def take_stage(packed: Array, stage: tuple[Array, Array]) -> tuple[Array, None]:
+            phase, one_atom = stage
+            packed = schedule.layout.rotate(packed, tables[phase])
+            return kronecker_apply(packed, [factor[one_atom] for factor in factors]), None
+
+        return jnp.where(index < schedule.count, lax.scan(take_stage, packed, stages)[0], packed)
+
+    return lax.fori_loop(first, stop, take_step, packed)
+
+
+class _Pair(NamedTuple):
+    """A state and its cotangent at the same moment."""
+
+    state: Array
+    cotangent: Array
+
+
+class _Stack(NamedTuple):
+    states: Array
+    places: Int[Array, " checkpoints"]
+    """How many segments lie before each state, in increasing order."""
+
+
+def _backward(varied: PyTree, fixed: PyTree, output: Array, cotangent: Array) -> PyTree:
+    schedule, packed = eqx.combine(varied, fixed)
+    layout, total = schedule.layout, eqxi.unvmap_max(schedule.count)
+
+    def rebuilt(parameters: Schedule) -> Schedule:
+        return eqx.combine(parameters, fixed[0])
+
+    def undo_steps(first: Array | int, stop: Array, carry: tuple) -> tuple[_Pair, Schedule]:
+        def undo_step(undone: Array, carry: tuple) -> tuple[_Pair, Schedule]:
+            (pair, gradient), index = carry, stop - 1 - undone
+            step = schedule.step(index)
+            pull = jax.vjp(lambda x: rebuilt(x).step(index).operators, varied[0])[1]
+            unchanged = pair, jax.tree.map(jnp.zeros_like, step.operators)
+            pair, change = jax.tree.map(
+                partial(jnp.where, index < schedule.count), _undo(layout, step, pair), unchanged
+            )
+            return pair, jax.tree.map(jnp.add, gradient, *pull(change))
+
+        return lax.fori_loop(0, stop - first, undo_step, carry)
+
+    table, pull = jax.vjp(lambda x: rebuilt(x).leaving(), varied[0])
+    pair, change = _unrotate(layout, table, _Pair(output, cotangent))
+    carry = pair, *pull(change)
+
+    if layout.mixed:
+        # Magnified rounding errors may take half the digits.
+        allowed = -np.log(jnp.finfo(layout.dtype).eps) / 2
+        steps = (allowed / schedule.damping).clip(1, 1e15).astype(int)
+        length = -eqxi.unvmap_max(-steps)
+
+        def undo_segment(loop: tuple) -> tuple:
+            stop, carry, stack = loop
+            place = (stop - 1) // length
+            pair, gradient = undo_steps(place * length, stop, carry)
+            state, stack = _recompute(schedule, stack, place, length)
+            return place * length, (pair._replace(state=state), gradient), stack
+
+        stack = _Stack(
+            jnp.broadcast_to(packed, (_CHECKPOINTS, packed.size)),
+            jnp.full(_CHECKPOINTS, _EMPTY).at[0].set(0),
+        )
+        carry = lax.while_loop(lambda loop: loop[0] > 0, undo_segment, (total, carry, stack))[1]
+    else:
+        carry = undo_steps(0, total, carry)
+    return carry[1], None if varied[1] is None else carry[0].cotangent
+
+
+def _recompute(
+    schedule: Schedule, stack: _Stack, place: Array, length: Array
+) -> tuple[Array, _Stack]:
+    """The state after `place` segments. Checkpoints halve the way from the nearest earlier one."""
+
+    def top(stack: _Stack) -> Array:
+        return jnp.sum(stack.places <= place) - 1
+
+    def push(stack: _Stack) -> _Stack:
+        (states, places), slot = stack, top(stack) + 1
+        goal = jnp.where(slot == _CHECKPOINTS - 1, place, (places[slot - 1] + place + 1) // 2)
+        state = _take_steps(schedule, states[slot - 1], places[slot - 1] * length, goal * length)
+        return _Stack(states.at[slot].set(state), places.at[slot].set(goal))
+
+    stack = lax.while_loop(lambda stack: stack.places[top(stack)] < place, push, stack)
+    return stack.states[top(stack)], stack
+
+
+def _undo(layout: RealLayout, step: Step, pair: _Pair) -> tuple[_Pair, Operators]:
+    """The pair before a step, and the cotangents of the step's operators."""
+    (tables, factors), inverses, stages = step
+
+    def undo_stage(carry: tuple, stage: tuple[Array, Array]) -> tuple[tuple, None]:
+        ((state, cotangent), change), (phase, one_atom) = carry, stage
+        changes = []
+        # The factors commute, so they are undone in the order that needs no transposition.
+        for factor, inverse, total in zip(factors, inverses, change.factors, strict=True):
+            factor, inverse = factor[one_atom], inverse[one_atom]
+            rows = (x.reshape(len(factor), -1) for x in (state, cotangent))
+            overlap = jnp.inner(*rows, precision=lax.Precision.HIGHEST)
+            pulled = jnp.matmul(inverse.T, overlap, precision=lax.Precision.HIGHEST)
+            changes.append(total.at[one_atom].add(pulled))
+            state = kronecker_apply(state, [inverse])
+            cotangent = kronecker_apply(cotangent, [factor.T])
+        pair, pulled = _unrotate(layout, tables[phase], _Pair(state, cotangent))
+        return (pair, Operators(change.tables.at[phase].add(pulled), changes)), None
+
+    nothing = jax.tree.map(jnp.zeros_like, step.operators)
+    return lax.scan(undo_stage, (pair, nothing), stages, reverse=True)[0]
+
+
+def _unrotate(layout: RealLayout, table: Array, pair: _Pair) -> tuple[_Pair, Array]:
+    """The pair before a phase, and the table's cotangent along the unit circle."""
+    signs = np.array([[1], [-1]], layout.dtype)
+    change = layout.angle_cotangent(*pair)[None] * (table * signs)[::-1]
+    return _Pair(*(layout.rotate(x, table * signs) for x in pair)), change

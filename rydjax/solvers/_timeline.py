@@ -1,0 +1,69 @@
+"""Cut a run into intervals in which every field is smooth: at output times, and at breaks.
+
+The intervals are numbered in order of time, and an output comes before a break at the same time.
+So the interval of output j that follows p breaks has the number j + p.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from rydjax.physics.rydberg import RydbergArray
+
+
+class Intervals(NamedTuple):
+    starts: Float[Array, " intervals"]
+    lengths: Float[Array, " intervals"]
+    """Zero for intervals before time 0 or after the last output."""
+    outputs: Int[Array, " intervals"]
+    """The output that each interval leads up to."""
+    pieces: Int[Array, " intervals"]
+    """How many breaks lie before each."""
+
+
+class Stretch(NamedTuple):
+    """The way from one time to a later one. Entry p is the part that follows p breaks."""
+
+    starts: Float[Array, " pieces"]
+    lengths: Float[Array, " pieces"]
+    visited: Bool[Array, " pieces"]
+    """Whether the part needs steps."""
+
+
+def intervals(system: RydbergArray, times: Float[Array, " times"]) -> Intervals:
+    ends = jnp.concatenate([times, system.breaks()])
+    order = jnp.argsort(ends) if len(ends) > len(times) else jnp.arange(len(times))
+    edges = jnp.append(0.0, ends[order].clip(0, times[-1]))
+    is_output = (order < len(times)).astype(int)
+    outputs = jnp.cumsum(is_output) - is_output
+    pieces = jnp.arange(len(ends)) - outputs
+    return Intervals(edges[:-1], jnp.diff(edges), outputs.clip(max=len(times) - 1), pieces)
+
+
+def stretch(system: RydbergArray, start: Array, end: Array) -> Stretch:
+    breaks = jnp.sort(system.breaks())
+    piece, first, last = np.arange(len(breaks) + 1), (breaks < start).sum(), (breaks < end).sum()
+    starts = jnp.where(piece == first, start, jnp.append(start, breaks))
+    lengths = jnp.where(piece == last, end, jnp.append(breaks, end)) - starts
+    # Fields often share their knots. The empty parts between those change only derivatives.
+    needed = (lengths > 0) | (piece == last) | (_is_varied(lengths) > 0)
+    return Stretch(starts, lengths, (first <= piece) & (piece <= last) & needed)
+
+
+def ranks(system: RydbergArray) -> Int[Array, " breaks"]:
+    """Each break's place in time: piece p has passed the breaks whose rank is below p."""
+    return jnp.argsort(jnp.argsort(system.breaks()))
+
+
+@jax.custom_jvp
+def _is_varied(values: Array) -> Array:
+    """One while the values are being differentiated, and otherwise zero."""
+    return jnp.zeros(())
+
+
+@_is_varied.defjvp
+def _while_varied(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return jnp.ones(()), jnp.zeros(())

@@ -11,6 +11,7 @@ from rydjax import measurement, solvers
 from rydjax.learning import denoising, metrics, tasks
 from rydjax.learning._capacity import Capacity, ipc, memory_capacity
 from rydjax.learning._ridge import Classifier, Readout, fit_classifier, fit_ridge
+from rydjax.learning._training import Training, train
 from rydjax.measurement._expect import expect
 from rydjax.physics import lattices, noise, spins, states, waveforms
 from rydjax.physics.noise import Jump
@@ -24,6 +25,7 @@ from rydjax.reservoirs._windows import windows
 from rydjax.solvers._evolve import evolve
 from rydjax.studies import diagnostics, plot, qelm
 from rydjax.studies._grid import Grid
+from rydjax.studies._models import load, save
 from rydjax.studies._sweep import sweep
 
 jax.config.update("jax_enable_x64", True)
@@ -55,6 +57,7 @@ __all__ = [
     "Readout",
     "Reservoir",
     "RydbergArray",
+    "Training",
     "denoising",
     "diagnostics",
     "encodings",
@@ -64,6 +67,7 @@ __all__ = [
     "fit_ridge",
     "ipc",
     "lattices",
+    "load",
     "measurement",
     "memory_capacity",
     "metrics",
@@ -72,12 +76,14 @@ __all__ = [
     "paulis",
     "plot",
     "qelm",
+    "save",
     "single_step",
     "solvers",
     "spins",
     "states",
     "sweep",
     "tasks",
+    "train",
     "waveforms",
     "windows",
 ]

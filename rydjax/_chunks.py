@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from math import ceil, isqrt
 from operator import itemgetter
 from queue import SimpleQueue
 from threading import Event, Thread
@@ -16,10 +18,13 @@ from tqdm import tqdm
 
 from rydjax import _processes
 from rydjax._checks import is_traced
+from rydjax._linearise import KEEP_MARKED
 from rydjax._memory import workers_for
 
 QUIET_SECONDS = 3.0
 """Work that ends sooner shows no progress."""
+
+_KEPT_BYTES = 2**29  # of states that a gradient keeps, before it turns to recomputing them
 
 
 @contextmanager
@@ -71,6 +76,7 @@ def map_chunks(
     label: str,
     *,
     working_bytes: int | None = None,
+    kept_bytes: int = _KEPT_BYTES,
     distributed: bool = False,
     also_traced: PyTree = None,
 ) -> PyTree:
@@ -79,12 +85,13 @@ def map_chunks(
     It is called from the host unless `rows` or `also_traced`, which it captures, are traced; so it
     should be a thin wrapper around a compiled function. The last row is repeated to fill the last
     chunk. Given a chunk's `working_bytes`, the chunks are spread over the local devices; if
-    `distributed`, over the processes too.
+    `distributed`, over the processes too. `kept_bytes` is the size of the states that a chunk
+    evolves to.
     """
     if is_traced((rows, also_traced)):
         if distributed:
             raise ValueError("`distributed` must be False in a traced call, got True.")
-        return _scan(lambda _, chunk, __: (None, function(chunk)), None, rows, size)[1]
+        return _scan(lambda _, chunk, __: (None, function(chunk)), None, rows, size, kept_bytes)[1]
 
     total, chunks = _count(rows), list(_host_chunks(rows, size))
     if not distributed:
@@ -138,6 +145,7 @@ def scan_chunks(
     size: int,
     label: str,
     *,
+    kept_bytes: int,
     also_traced: PyTree = None,
 ) -> tuple[PyTree, PyTree]:
     """Like `map_chunks`, for `step(carry, chunk, valid) -> (carry, outputs)`.
@@ -145,7 +153,7 @@ def scan_chunks(
     Only a chunk's first `valid` rows are real.
     """
     if is_traced((carry, rows, also_traced)):
-        return _scan(step, carry, rows, size)
+        return _scan(step, carry, rows, size, kept_bytes)
 
     total = _count(rows)
     pieces = []
@@ -157,12 +165,25 @@ def scan_chunks(
     return carry, _join(pieces, total)
 
 
-def _scan(step: Callable, carry: PyTree, rows: PyTree, size: int) -> tuple[PyTree, PyTree]:
+def _scan(
+    step: Callable, carry: PyTree, rows: PyTree, size: int, kept_bytes: int
+) -> tuple[PyTree, PyTree]:
+    """A gradient keeps `kept_bytes` of each chunk, or else works through them in groups."""
     total = _count(rows)
-    chunks = jax.tree.map(lambda x: x[_indices(total, size)], rows)
-    body = jax.checkpoint(lambda carry, chunk: step(carry, *chunk), prevent_cse=False)
-    carry, outputs = lax.scan(body, carry, (chunks, _valid(total, size)))
-    return carry, jax.tree.map(lambda y: lax.collapse(y, 0, 2)[:total], outputs)
+    count = ceil(total / size)
+    most = count if carry is None else isqrt(count)  # a carry is kept for every group
+    groups = min(ceil(count * kept_bytes / _KEPT_BYTES), most)
+    padded = groups * ceil(count / groups) * size
+    index, valid = _indices(padded, size).clip(max=total - 1), _valid(total, size)
+    chunks = jax.tree.map(lambda x: x[index], rows), np.pad(valid, (0, len(index) - count))
+
+    run_chunk = jax.checkpoint(lambda c, x: step(c, *x), prevent_cse=False, policy=KEEP_MARKED)
+    run_group = partial(lax.scan, run_chunk)
+    if groups > 1:
+        run_group = jax.checkpoint(run_group, prevent_cse=False)
+    grouped = jax.tree.map(lambda x: x.reshape(groups, len(x) // groups, *x.shape[1:]), chunks)
+    carry, outputs = lax.scan(run_group, carry, grouped)
+    return carry, jax.tree.map(lambda y: lax.collapse(y, 0, 3)[:total], outputs)
 
 
 def _valid(total: int, size: int) -> np.ndarray:

@@ -12,6 +12,7 @@ import equinox as eqx
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jax.interpreters import ad
 from jaxtyping import Array, PyTree
 
@@ -21,6 +22,14 @@ Backward = Callable[[PyTree, PyTree, Array, Array], PyTree]
 
 The two trees of inputs are as from `equinox.partition`.
 """
+
+
+KEEP_MARKED = jax.checkpoint_policies.save_only_these_names("costly")
+"""The policy of keeping for the backward pass only what was `worth_keeping`."""
+
+
+def worth_keeping(values: PyTree) -> PyTree:
+    return jax.tree.map(partial(checkpoint_name, name="costly"), values)
 
 
 class _Rule(NamedTuple):
@@ -47,7 +56,7 @@ def call_with_adjoint(forward: Forward, backward: Backward, inputs: PyTree) -> A
     @partial(call.defjvp, symbolic_zeros=True)
     def _(leaves: tuple, tangents: tuple) -> tuple[Array, Array]:
         varied = tuple(isinstance(t, jax.Array) and t.dtype.kind == "f" for t in tangents)
-        rule, output = _Rule(forward, backward, structure, varied), call(*leaves)
+        rule, output = _Rule(forward, backward, structure, varied), worth_keeping(call(*leaves))
         given = (tangent for tangent, is_varied in zip(tangents, varied, strict=True) if is_varied)
         return output, _derivative.bind(*leaves, output, *given, rule=rule)[0]
 

@@ -60,6 +60,10 @@ class Evolution(eqx.Module):
         measuring = self.measurement.working_bytes(self.observables, self.layout.mixed)
         return self.layout.working_bytes(self.times.size) + measuring
 
+    def kept_bytes(self) -> int:
+        """What a gradient keeps of one sample."""
+        return self.times.size * self.layout.state_bytes()
+
     @eqx.filter_jit
     def features(self, found: Estimate, rows: tuple[int, ...]) -> Any:
         """The user's result, from leaves whose first axis is the flattened `rows`."""

@@ -91,7 +91,10 @@ def run_series(
         return evolution.unless_failed(tuple(result), status)
 
     block = chunk_size(_LONGEST_BLOCK, len(packed) * evolution.row_bytes())
-    return scan_chunks(run_block, packed, steps, block, "multi_step", also_traced=evolution)
+    kept = 2 * block * len(packed) * evolution.kept_bytes()
+    return scan_chunks(
+        run_block, packed, steps, block, "multi_step", kept_bytes=kept, also_traced=evolution
+    )
 
 
 def _features(layout: Layout, packed: Array, found: Estimate) -> Estimate:

@@ -72,6 +72,7 @@ def single_step(
         size,
         "single_step",
         working_bytes=size * evolution.working_bytes(),
+        kept_bytes=size * evolution.kept_bytes(),
         distributed=distributed,
         also_traced=(evolution, states),
     )

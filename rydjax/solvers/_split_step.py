@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from rydjax import _checks
 from rydjax._chunks import map_chunks, vectorise
+from rydjax._linearise import worth_keeping
 from rydjax._memory import chunk_size
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.solvers import _control, _planning
@@ -84,9 +85,9 @@ class SplitStep(Solver):
         )
         if len(times) > CHECKPOINTS:
             counts = _control.fewest_counts(found, fixed_system, fixed_times, self.tolerance / 4)
-            steps = Steps(counts, thorough)
+            steps = worth_keeping(Steps(counts, thorough))
             return *propagate(layout, system, times, start, steps, read), found.status
-        steps = Steps(jnp.where(found.status == 0, found.counts, 1), thorough)
+        steps = worth_keeping(Steps(jnp.where(found.status == 0, found.counts, 1), thorough))
         states = _already_computed(
             system, times, start, layout=layout, steps=steps, states=found.states
         )

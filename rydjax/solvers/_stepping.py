@@ -142,18 +142,25 @@ def _undo(layout: RealLayout, step: Step, pair: _Pair) -> tuple[_Pair, Operators
         changes = []
         # The factors commute, so they are undone in the order that needs no transposition.
         for factor, inverse, total in zip(factors, inverses, change.factors, strict=True):
-            factor, inverse = factor[one_atom], inverse[one_atom]
-            rows = (x.reshape(len(factor), -1) for x in (state, cotangent))
-            overlap = jnp.inner(*rows, precision=lax.Precision.HIGHEST)
-            pulled = jnp.matmul(inverse.T, overlap, precision=lax.Precision.HIGHEST)
-            changes.append(total.at[one_atom].add(pulled))
+            inverse = inverse[one_atom]
             state = kronecker_apply(state, [inverse])
-            cotangent = kronecker_apply(cotangent, [factor.T])
+            cotangent = kronecker_apply(cotangent, [factor[one_atom].T])
+            overlap = _overlap(state, cotangent, len(inverse))
+            pulled = jnp.matmul(overlap, inverse.T, precision=lax.Precision.HIGHEST)
+            changes.append(total.at[one_atom].add(pulled))
         pair, pulled = _unrotate(layout, tables[phase], _Pair(state, cotangent))
         return (pair, Operators(change.tables.at[phase].add(pulled), changes)), None
 
     nothing = jax.tree.map(jnp.zeros_like, step.operators)
     return lax.scan(undo_stage, (pair, nothing), stages, reverse=True)[0]
+
+
+def _overlap(state: Array, cotangent: Array, size: int) -> Array:
+    """The product summed over all but the trailing axis, of this size."""
+    # XLA leaves one long sum to one core, and would join the partial sums without the barrier.
+    blocks = (x.reshape(max(x.size >> 16, 1), -1, size) for x in (state, cotangent))
+    parts = jnp.einsum("kma,kmb->kab", *blocks, precision=lax.Precision.HIGHEST)
+    return lax.optimization_barrier(parts).sum(axis=0)
 
 
 def _unrotate(layout: RealLayout, table: Array, pair: _Pair) -> tuple[_Pair, Array]:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 # Bytes of state that one compiled call works on. More spills out of the cache; less leaves the
 # device waiting for work.
 _CHUNK_BYTES = {"cpu": 2**18, "gpu": 2**25}
-_SMALL_JOB_BYTES = 2**22
+_SMALL_JOB_BYTES = 2**24
 
 
 def capacity(host: bool = False) -> int:

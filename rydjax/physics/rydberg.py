@@ -171,6 +171,14 @@ def occupations(atoms: int) -> Float[np.ndarray, "basis atoms"]:
     return (np.arange(2**atoms)[:, None] >> np.arange(atoms)[::-1] & 1).astype(float)
 
 
+def sum_over_excited(values: Float[Array, "rows atoms"]) -> Float[Array, "rows basis"]:
+    """Σᵢ valuesᵢ nᵢ for every basis state."""
+    split = values.shape[1] // 2
+    high = values[:, :split] @ occupations(split).T
+    low = values[:, split:] @ occupations(values.shape[1] - split).T
+    return (high[:, :, None] + low[:, None, :]).reshape(len(values), -1)
+
+
 def atom_pairs(atoms: int) -> list[tuple[int, int]]:
     """Every pair i < j, in the order of `np.triu_indices`."""
     return list(combinations(range(atoms), 2))

@@ -65,12 +65,9 @@ def search(
     rate = jnp.maximum(
         rate, _generators.fastest_decay(system) / -np.log(jnp.finfo(layout.dtype).eps)
     )
-    reachable = aim / (_ROUNDING_PER_STEP * float(jnp.finfo(layout.dtype).eps))
 
-    def status_of(counts: Array) -> Array:
-        total = jnp.sum(counts, where=lengths > 0)
-        hopeless = (total > limits.max_steps) | (culprit == _ROUGH)
-        return jnp.select([hopeless, total > reachable], [culprit, _ROUNDING], 0)
+    def verdict(counts: Array) -> Array:
+        return status_of(jnp.sum(counts, where=lengths > 0), culprit, layout.dtype, limits)
 
     def whole(counts: Array) -> Array:
         return jnp.ceil(jnp.nan_to_num(counts, nan=1e15).clip(1, 1e15)).astype(int)
@@ -91,7 +88,7 @@ def search(
         growth = jnp.where(shortfall > _TRUSTED_RATIO, shortfall / _LEAST_RATIO, shortfall)
         growth = jnp.where(first, _LEAST_RATIO, growth.clip(_LEAST_RATIO, 4))
         following = whole(counts.astype(float) * growth)
-        status = jnp.where(gap <= aim, 0, status_of(following))
+        status = jnp.where(gap <= aim, 0, verdict(following))
         return Search(states, counts, gap, last.counts, status), following
 
     def unfinished(carry: tuple[Search, Array]) -> Array:
@@ -102,9 +99,21 @@ def search(
         jnp.zeros_like(counts),
         jnp.zeros((len(times), start.packed.size), layout.dtype),
     )
-    status = status_of(whole(_LEAST_RATIO * counts.astype(float)))
+    status = verdict(whole(_LEAST_RATIO * counts.astype(float)))
     untried = Search(blank, nothing, jnp.array(np.inf), nothing, status)
     return lax.while_loop(unfinished, attempt, (untried, counts))[0]
+
+
+def status_of(steps: Array, culprit: Array, dtype: np.dtype, limits: Limits) -> Int[Array, ""]:
+    """Whether this many steps can be taken. `culprit` is from `fastest_process`."""
+    reachable = _AIM * limits.tolerance / (_ROUNDING_PER_STEP * float(jnp.finfo(dtype).eps))
+    hopeless = ~(steps <= limits.max_steps) | (culprit == _ROUGH)
+    return jnp.select([hopeless, steps > reachable], [culprit, _ROUNDING], 0)
+
+
+def fastest_process(system: RydbergArray, times: Array) -> Int[Array, ""]:
+    """The status that blames it."""
+    return _typical_rate(system, times)[1]
 
 
 def fewest_counts(

@@ -54,6 +54,10 @@ class RealLayout(Layout):
     def norm(self, packed: Array) -> Float[Array, ""]:
         """The divisor that normalises the state."""
 
+    def table(self, angles: Float[Array, "*phases basis"]) -> Float[Array, "*phases 2 basis"]:
+        """What `rotate` takes."""
+        return jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=-2).astype(self.dtype)
+
     def _joined(self, sites: list[Array], most: int) -> list[Array]:
         """Transposed Kronecker products of groups of at most `most` sites, as even as can be."""
         groups = ceil(len(sites) / most)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from rydjax.physics.rydberg import RydbergArray, occupations
+from rydjax.physics.rydberg import RydbergArray, sum_over_excited
 from rydjax.solvers import _generators, _timeline
 from rydjax.solvers._compositions import Composition
 from rydjax.solvers._layouts import RealLayout
@@ -177,12 +177,7 @@ def _tables(
     layout: RealLayout, energies: Array, lengths: Array, turns: Float[Array, "phases atoms"]
 ) -> Float[Array, "phases 2 basis"]:
     """The cosine and sine of Σᵢ turnsᵢ nᵢ − length · energy."""
-    split = layout.atoms // 2
-    high = turns[:, :split] @ occupations(split).T
-    low = turns[:, split:] @ occupations(layout.atoms - split).T
-    angles = (high[:, :, None] + low[:, None, :]).reshape(len(turns), -1)
-    angles -= lengths[:, None] * energies[None]
-    return jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1).astype(layout.dtype)
+    return layout.table(sum_over_excited(turns) - lengths[:, None] * energies[None])
 
 
 def _factors(layout: RealLayout, series: Array, terms: Array) -> tuple[list[Array], list[Array]]:

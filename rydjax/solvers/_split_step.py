@@ -14,7 +14,7 @@ from rydjax._chunks import map_chunks, vectorise
 from rydjax._linearise import worth_keeping
 from rydjax._memory import chunk_size
 from rydjax.physics.rydberg import RydbergArray
-from rydjax.solvers import _control, _planning
+from rydjax.solvers import _chebyshev, _control, _planning
 from rydjax.solvers._interface import Reader, Solver, Start, as_tolerance
 from rydjax.solvers._layouts import CHECKPOINTS, DensityLayout, KetLayout, RealLayout
 from rydjax.solvers._propagate import Steps, propagate
@@ -75,6 +75,8 @@ class SplitStep(Solver):
         read: Reader,
         plan: Steps | None = None,
     ) -> tuple[Array, PyTree, Int[Array, ""]]:
+        if _chebyshev.applies(layout, system):
+            return _chebyshev.propagate(layout, system, times, start.packed, read, self._limits)
         if plan is not None:
             return *propagate(layout, system, times, start, plan, read), jnp.zeros((), int)
 
@@ -102,7 +104,9 @@ class SplitStep(Solver):
         times: Float[Array, " times"],
         states: Array | None,
         carried: bool,
-    ) -> Steps:
+    ) -> Steps | None:
+        if _chebyshev.applies(layout, bases):
+            return None
         bases, shifts, times, states = lax.stop_gradient((bases, shifts, times, states))
         levels, in_use = _planning.levels_of(shifts, times)
 

@@ -1,0 +1,135 @@
+"""Train a reservoir for a shot budget, beside a random search that gets the same time.
+
+The single-step reservoir is designed on a cheaper model: the closed array, with only its Z features
+and a quarter of the shots, which is what a derandomized shadow gives each pair. Every design is
+then tested as the open array with the paper's features and real shots, on a fresh series.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import numpy as np
+from paper import paper_reservoir
+from sklearn.preprocessing import PolynomialFeatures
+
+import rydjax as rj
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--task", choices=["narma", "product"], default="narma")
+parser.add_argument("--architecture", choices=["single_step", "multi_step"], default="single_step")
+parser.add_argument("--atoms", type=int, default=4)
+parser.add_argument("--shots", type=int, default=200_000)
+parser.add_argument("--samples", type=int, default=400, help="to design on; the test has 3 times")
+parser.add_argument("--starts", type=int, default=200, help="random starts to pick the best from")
+parser.add_argument("--steps", type=int, default=300)
+parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--output", type=Path, default=Path("results"))
+options = parser.parse_args()
+
+ATOMS, WASHOUT, CARRIED = options.atoms, 30, options.architecture == "multi_step"
+LIMITS = {"rabi": (0, 2), "detuning": (-3, 3), "scale": (-2, 2), "times": (0.5, 10)}
+LIMITS |= {"rate": (0, 2)} if CARRIED else {}
+MIN_SPACING = 0.8
+SOLVER = rj.solvers.SplitStep(1e-3)  # shot noise is above 2e-3
+rng, key = np.random.default_rng(options.seed), jax.random.key(options.seed)
+paper = paper_reservoir(ATOMS, solver=SOLVER)
+
+
+def series(samples):
+    """Inputs, their windows, and the targets."""
+    u = rng.uniform(-1, 1, WASHOUT + samples)
+    past = rj.windows(u, 4)
+    targets = rj.tasks.narma(u) if options.task == "narma" else u * past[:, 2] * past[:, 0]
+    return u if CARRIED else rj.windows(u, ATOMS), rj.windows(u, max(ATOMS, 4)), targets
+
+
+def random_design():
+    """From uniform arrays to ones whose atoms all differ, and from blockade to no interaction."""
+
+    def per_atom(name):
+        common, own = rng.uniform(*LIMITS[name]), rng.uniform(*LIMITS[name], ATOMS)
+        return common + rng.random() ** 2 * (own - common)
+
+    positions = np.asarray(rj.lattices.triangular())[:ATOMS] + rng.normal(0, 0.1, (ATOMS, 2))
+    closest = np.max(rj.RydbergArray(positions).interactions()) ** (-1 / 6)
+    positions *= MIN_SPACING / closest * rng.uniform(1, 2.5)
+    # A multi-step reservoir has to forget, so it gets a decay of adjustable rate.
+    jumps = [rj.noise.decay(2 * rng.random(ATOMS) * rng.random())] if CARRIED else []
+    system = rj.RydbergArray(positions, rng.uniform(0, 2), per_atom("detuning"), jumps=jumps)
+    encoding = rj.encodings.LocalDetuning(per_atom("scale") * rng.random())
+    observables = rj.paulis(ATOMS, "XZ" if CARRIED else "Z")
+    return rj.Reservoir(system, encoding, 0.5 * 20 ** rng.random(), observables, solver=SOLVER)
+
+
+def features_of(reservoir, inputs, measurement, key):
+    found = getattr(rj, options.architecture)(reservoir, inputs, measurement=measurement, key=key)
+    return found[0] if CARRIED else found
+
+
+def held_out_error(features, targets, share):
+    cut = len(targets) - round(share * (len(targets) - WASHOUT))
+    readout = rj.fit_ridge(features[WASHOUT:cut], targets[WASHOUT:cut])
+    return rj.metrics.nrmse(targets[cut:], readout.predict(features[cut:]))
+
+
+inputs, _, targets = series(options.samples)
+test_inputs, test_windows, test_targets = series(3 * options.samples)
+budget = rj.measurement.DerandomizedShadow(options.shots // (1 if CARRIED else 4))
+
+
+@eqx.filter_jit
+def validation_error(reservoir):
+    features = features_of(reservoir, inputs, rj.measurement.Gaussian(budget), key)
+    return held_out_error(features, targets, 0.4)
+
+
+def try_one():
+    design = random_design()
+    return float(validation_error(design)), design
+
+
+began = time.perf_counter()
+tried = [try_one() for _ in range(options.starts)]
+searching = time.perf_counter()
+trained = rj.train(
+    min(tried, key=lambda pair: pair[0])[1],
+    inputs,
+    targets,
+    ["positions", *LIMITS],
+    architecture=getattr(rj, options.architecture),
+    measurement=budget,
+    key=key,
+    limits=LIMITS,
+    min_spacing=MIN_SPACING,
+    steps=options.steps,
+    washout=WASHOUT,
+)
+ended = time.perf_counter()
+while time.perf_counter() - ended < ended - searching:  # the search goes on from the same starts
+    tried.append(try_one())
+print(f"Training took {ended - began:.0f} s, in which the search tried {len(tried)} designs.")
+
+
+def as_tested(design):
+    system = design.system.replace(jumps=[*design.system.jumps, *paper.system.jumps])
+    return design.replace(system=system, observables=paper.observables)
+
+
+shadow = rj.measurement.DerandomizedShadow(options.shots)
+print(f"Test NRMSE of {options.task}, {ATOMS} atoms, {options.shots} real shots", flush=True)
+cubic = PolynomialFeatures(3).fit_transform(test_windows)
+print(f"  {'classical cubic fit':22}{held_out_error(cubic, test_targets, 0.25):.4f}")
+for name, reservoir in {
+    "trained": as_tested(trained.reservoir),
+    "random search": as_tested(min(tried, key=lambda pair: pair[0])[1]),
+    "paper": paper,
+}.items():
+    features = features_of(reservoir, test_inputs, shadow, jax.random.fold_in(key, 1))
+    print(f"  {name:22}{held_out_error(features, test_targets, 0.25):.4f}", flush=True)
+    readout = rj.fit_ridge(features[WASHOUT:], test_targets[WASHOUT:])
+    rj.save(
+        options.output / f"{options.architecture} {options.task} {name}.npz", reservoir, readout
+    )

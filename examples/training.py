@@ -1,8 +1,8 @@
 """Train a reservoir for a shot budget, beside a random search that gets the same time.
 
-The single-step reservoir is designed on a cheaper model: the closed array, with only its Z features
-and a quarter of the shots, which is what a derandomized shadow gives each pair. Every design is
-then tested as the open array with the paper's features and real shots, on a fresh series.
+The single-step reservoir is designed on a cheaper model: the closed array with part of its
+features, each with the shots that a derandomized shadow gives it. Every design is then tested as
+the open array with all of the paper's features and real shots, on a fresh series.
 """
 
 import argparse
@@ -22,28 +22,38 @@ parser.add_argument("--task", choices=["narma", "product"], default="narma")
 parser.add_argument("--architecture", choices=["single_step", "multi_step"], default="single_step")
 parser.add_argument("--atoms", type=int, default=4)
 parser.add_argument("--shots", type=int, default=200_000)
-parser.add_argument("--samples", type=int, default=400, help="to design on; the test has 3 times")
-parser.add_argument("--starts", type=int, default=200, help="random starts to pick the best from")
-parser.add_argument("--steps", type=int, default=300)
+parser.add_argument("--samples", type=int, default=400, help="to design on; the test has twice")
+parser.add_argument("--starts", type=int, default=100, help="random starts to pick the best from")
+parser.add_argument("--steps", type=int, default=200)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--output", type=Path, default=Path("results"))
 options = parser.parse_args()
 
 ATOMS, WASHOUT, CARRIED = options.atoms, 30, options.architecture == "multi_step"
-LIMITS = {"rabi": (0, 2), "detuning": (-3, 3), "scale": (-2, 2), "times": (0.5, 10)}
+LIMITS = {"rabi": (0, 2), "detuning": (-3, 3), "scale": (-2, 2), "times": (0.5, 5)}
 LIMITS |= {"rate": (0, 2)} if CARRIED else {}
 MIN_SPACING = 0.8
-SOLVER = rj.solvers.SplitStep(1e-3)  # shot noise is above 2e-3
+SOLVER = rj.solvers.SplitStep(1e-3, precision="single")  # shot noise is above 2e-3
 rng, key = np.random.default_rng(options.seed), jax.random.key(options.seed)
 paper = paper_reservoir(ATOMS, solver=SOLVER)
+if CARRIED:
+    observables, shots = paper.observables, options.shots
+elif options.task == "narma":  # nearly a sum of functions of one input each
+    observables, shots = rj.paulis(ATOMS, "XZ", max_weight=1), options.shots
+else:  # among all the features, a pair gets a quarter of the shots
+    observables, shots = rj.paulis(ATOMS, "Z"), options.shots // 4
+budget = rj.measurement.DerandomizedShadow(shots)
 
 
 def series(samples):
     """Inputs, their windows, and the targets."""
     u = rng.uniform(-1, 1, WASHOUT + samples)
-    past = rj.windows(u, 4)
-    targets = rj.tasks.narma(u) if options.task == "narma" else u * past[:, 2] * past[:, 0]
-    return u if CARRIED else rj.windows(u, ATOMS), rj.windows(u, max(ATOMS, 4)), targets
+    if options.task == "narma":
+        past, targets = rj.windows(u, 10 if CARRIED else ATOMS), rj.tasks.narma(u)
+    else:  # u[m] u[m−1] u[m−3]; atoms beyond the fourth take no input
+        past = rj.windows(u, 4)
+        targets = past[:, 3] * past[:, 2] * past[:, 0]
+    return u if CARRIED else past, past, targets
 
 
 def random_design():
@@ -51,17 +61,16 @@ def random_design():
 
     def per_atom(name):
         common, own = rng.uniform(*LIMITS[name]), rng.uniform(*LIMITS[name], ATOMS)
-        return common + rng.random() ** 2 * (own - common)
+        return common + max(rng.uniform(-1, 1), 0) * (own - common)
 
     positions = np.asarray(rj.lattices.triangular())[:ATOMS] + rng.normal(0, 0.1, (ATOMS, 2))
     closest = np.max(rj.RydbergArray(positions).interactions()) ** (-1 / 6)
-    positions *= MIN_SPACING / closest * rng.uniform(1, 2.5)
+    positions *= MIN_SPACING / closest * 4 ** rng.random()
     # A multi-step reservoir has to forget, so it gets a decay of adjustable rate.
     jumps = [rj.noise.decay(2 * rng.random(ATOMS) * rng.random())] if CARRIED else []
     system = rj.RydbergArray(positions, rng.uniform(0, 2), per_atom("detuning"), jumps=jumps)
     encoding = rj.encodings.LocalDetuning(per_atom("scale") * rng.random())
-    observables = rj.paulis(ATOMS, "XZ" if CARRIED else "Z")
-    return rj.Reservoir(system, encoding, 0.5 * 20 ** rng.random(), observables, solver=SOLVER)
+    return rj.Reservoir(system, encoding, 0.5 * 10 ** rng.random(), observables, solver=SOLVER)
 
 
 def features_of(reservoir, inputs, measurement, key):
@@ -76,8 +85,7 @@ def held_out_error(features, targets, share):
 
 
 inputs, _, targets = series(options.samples)
-test_inputs, test_windows, test_targets = series(3 * options.samples)
-budget = rj.measurement.DerandomizedShadow(options.shots // (1 if CARRIED else 4))
+test_inputs, test_windows, test_targets = series(2 * options.samples)
 
 
 @eqx.filter_jit

@@ -8,16 +8,17 @@ import sys
 import jax
 
 from rydjax import measurement, solvers
-from rydjax.learning import denoising, metrics, tasks
+from rydjax.learning import baselines, denoising, metrics, tasks
 from rydjax.learning._capacity import Capacity, ipc, memory_capacity
 from rydjax.learning._ridge import Classifier, Readout, fit_classifier, fit_ridge
 from rydjax.learning._training import Training, train
 from rydjax.measurement._expect import expect
-from rydjax.physics import lattices, noise, spins, states, waveforms
+from rydjax.physics import lab, lattices, noise, spins, states, waveforms
 from rydjax.physics.noise import Jump
 from rydjax.physics.pauli import paulis
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.reservoirs import encodings
+from rydjax.reservoirs._forecast import forecast
 from rydjax.reservoirs._multi_step import multi_step
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.reservoirs._single_step import single_step
@@ -32,9 +33,11 @@ jax.config.update("jax_enable_x64", True)
 
 # Let `from rydjax.lattices import chain` work wherever `rydjax.lattices.chain` does.
 for _module in (
+    baselines,
     denoising,
     diagnostics,
     encodings,
+    lab,
     lattices,
     metrics,
     noise,
@@ -58,6 +61,7 @@ __all__ = [
     "Reservoir",
     "RydbergArray",
     "Training",
+    "baselines",
     "denoising",
     "diagnostics",
     "encodings",
@@ -65,7 +69,9 @@ __all__ = [
     "expect",
     "fit_classifier",
     "fit_ridge",
+    "forecast",
     "ipc",
+    "lab",
     "lattices",
     "load",
     "measurement",

@@ -147,6 +147,23 @@ def random_key(key: Any, rows: tuple[int, ...] = ()) -> Array:
     return key
 
 
+def row_keys(key: Any, rows: tuple[int, ...], user: str) -> Array:
+    """Raw key data for each row: `fold_in(key, i)` for row i, unless there is a key per row."""
+    if key is None:
+        raise ValueError(
+            f"`key` is needed, since {user} draws random numbers; got None. "
+            "Pass key=jax.random.key(0), for example."
+        )
+    key = random_key(key, rows)
+    if (kind := jax.random.key_impl(key)) != "threefry2x32":
+        # The others draw differently under vmap, so chunks would change the noise.
+        raise ValueError(f"`key` must be of JAX's default kind, threefry2x32, got {kind}.")
+    if key.shape != rows:
+        indices = jnp.arange(int(np.prod(rows)))
+        key = jax.vmap(jax.random.fold_in, (None, 0))(key, indices).reshape(rows)
+    return jax.random.key_data(key)
+
+
 def sites(values: Any, name: str, atoms: int | None = None) -> tuple[int, ...]:
     """Distinct atom indices, below `atoms` if that is known."""
     listed = list(values) if isinstance(values, Iterable) else [values]

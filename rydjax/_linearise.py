@@ -32,6 +32,17 @@ def worth_keeping(values: PyTree) -> PyTree:
     return jax.tree.map(partial(checkpoint_name, name="costly"), values)
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def refuse_gradients(tree: PyTree, reason: str) -> PyTree:
+    """Mark what something discrete is drawn from."""
+    return tree
+
+
+@refuse_gradients.defjvp
+def _explain_refusal(reason: str, primals: tuple, tangents: tuple) -> Any:
+    raise ValueError(reason)
+
+
 class _Rule(NamedTuple):
     forward: Forward
     backward: Backward

@@ -141,3 +141,12 @@ def paper_array(atoms=10, seed=0, rate=0.95):
     """The first atoms of the paper's array, with its authors' disorder."""
     positions = rj.lattices.triangular() + np.random.default_rng(seed).normal(0, 0.04, (10, 2))
     return rj.RydbergArray(positions[:atoms], detuning=-0.5, jumps=[rj.noise.paper(rate)])
+
+
+def differences(function, point, step=1e-4):
+    """Second-order one-sided differences, which also work at a rate or duration of zero."""
+    moves = step * np.eye(len(point))
+    at = function(point)
+    return np.array(
+        [(4 * function(point + m) - function(point + 2 * m) - 3 * at) / (2 * step) for m in moves]
+    )

@@ -19,9 +19,10 @@ PEER_CASES = json.loads((Path(__file__).parent / "peer_cases.json").read_text())
 @pytest.mark.parametrize("case", PEER_CASES, ids=lambda case: case["name"])
 def test_agrees_with_other_simulators(case, tolerance):
     jumps = [rj.Jump(np.add(j["re"], 1j * np.array(j["im"]))) for j in case["jump_operators"]]
-    system = rj.RydbergArray(
-        case["positions"], case["omega"], case["detunings"], case["phase"], case["c6"], jumps
-    )
+    fields = [case[name] for name in ("omega", "detunings", "phase")]
+    if case["knots"]:
+        fields = [rj.waveforms.PiecewiseLinear(case["knots"], values) for values in fields]
+    system = rj.RydbergArray(case["positions"], *fields, case["c6"], jumps)
     atoms = system.n_atoms
     strings = rj.paulis(atoms, "XYZ")
     values = rj.evolve(

@@ -1,23 +1,18 @@
 """Gradients at default settings against finite differences of the SciPy reference."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
+import scipy.linalg
 from numpy.testing import assert_allclose
-from reference import paper_array
+from reference import differences, paper_array
+from sklearn.linear_model import Ridge
 
 import rydjax as rj
-
-
-def differences(function, point, step=1e-4):
-    """Second-order one-sided differences, which also work at a rate or duration of zero."""
-    moves = step * np.eye(len(point))
-    at = function(point)
-    return np.array(
-        [(4 * function(point + m) - function(point + 2 * m) - 3 * at) / (2 * step) for m in moves]
-    )
 
 
 def problem(parameters, noisy):
@@ -126,3 +121,90 @@ def test_diagonalisation_has_gradients_at_equal_levels(c6):
 
     point = np.array([0.0, 5.0, 0.7])
     assert_allclose(jax.grad(value)(point), differences(value, point, 1e-5), atol=1e-6)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_forward_mode_and_second_derivatives(noisy):
+    def value(parameters):
+        return rj.evolve(*problem(parameters, noisy), observables="XZY")
+
+    def exact(parameters):
+        return reference.expect(["XZY"], reference.evolve(*problem(parameters, noisy)))[0]
+
+    point = np.array([0.1, 1.0, -0.5, 0.3, 0.95, 2.0, 0.4])
+    assert_allclose(jax.jit(jax.jacfwd(value))(point), differences(exact, point), atol=1e-4)
+    curvature = jax.jit(lambda p: jax.jvp(jax.grad(value), (p,), (np.eye(7)[1],))[1])(point)
+    expected = differences(lambda p: differences(exact, p)[1], point, 1e-3)
+    assert_allclose(curvature, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["double", "single"])
+def test_gradients_stay_stable_through_strong_decay(precision):
+    """Undoing these steps without recomputing the state would magnify rounding by e^1000."""
+    solver = rj.solvers.SplitStep(1e-5 if precision == "double" else 1e-3, precision=precision)
+
+    def system(p):
+        return paper_array(4).replace(rabi=p[0], detuning=p[1], jumps=rj.noise.decay(p[2]))
+
+    def exact(p):
+        return reference.expect(["YIIZ"], reference.evolve(system(p), 2.5))[0]
+
+    slope = jax.grad(lambda p: rj.evolve(system(p), 2.5, observables="YIIZ", solver=solver))
+    points = np.array([[30.0, 20.0, 100.0], [1.0, 0.5, 0.1]])
+    expected = [differences(exact, p) for p in points]
+    assert_allclose(jax.jit(jax.vmap(slope))(points), expected, rtol=2e-3, atol=solver.tolerance)
+
+
+@pytest.mark.parametrize(
+    ("carried", "rate"),
+    [(False, None), (False, 0.0), (True, 100.0)],
+    ids=["closed", "zero", "strong"],
+)
+def test_gradient_through_shots_and_the_readout_on_a_symmetric_lattice(carried, rate):
+    strings, shots, key = ["ZII", "IZI", "ZIZ", "ZZZ"], 200, jax.random.key(0)
+    inputs, targets = np.linspace(-1, 1, 8), np.cos(np.arange(8))
+    model = rj.measurement.Gaussian(rj.measurement.FixedBases(shots))
+
+    def system(p):
+        jumps = [] if rate is None else [rj.noise.paper(rate + p[0])]
+        positions = rj.lattices.ring(3).at[1, 1].add(p[1])
+        return rj.RydbergArray(positions, 1 + p[2] * np.eye(3)[0], p[3], p[4], jumps=jumps)
+
+    def loss(p):
+        reservoir = rj.Reservoir(system(p), rj.encodings.LocalDetuning(1 + p[5]), 2 + p[6], strings)
+        run = rj.multi_step if carried else rj.single_step
+        found = run(reservoir, inputs + p[7] * np.eye(8)[2], measurement=model, key=key)
+        features = found[0] if carried else found
+        return jnp.sum((rj.fit_ridge(features, targets, 0.01).predict(features) - targets) ** 2)
+
+    row_keys = (jax.random.fold_in(jax.random.fold_in(key, row), 0) for row in range(8))
+    normals = [np.asarray(jax.random.normal(own, (1, 4)))[0] for own in row_keys]
+    signs = np.array([np.diag(reduce(np.kron, map(reference.PAULI.get, s))) for s in strings])
+
+    def exact(p):
+        rows, state = [], None
+        for x, normal in zip(inputs + p[7] * np.eye(8)[2], normals, strict=True):
+            encoded = system(p).replace(detuning=p[3] + (1 + p[5]) * x)
+            state = reference.evolve(encoded, 2 + p[6], state if carried else None)
+            chances = np.diag(reference.density(state)).real
+            means = signs @ chances
+            covariance = signs * chances @ signs.T - np.outer(means, means)
+            rows.append(means + normal @ scipy.linalg.sqrtm(covariance / shots).real)
+        return np.sum((Ridge(0.01).fit(rows, targets).predict(rows) - targets) ** 2)
+
+    expected = differences(exact, np.zeros(8), 1e-5)
+    assert_allclose(jax.jit(jax.grad(loss))(np.zeros(8)), expected, rtol=2e-3, atol=2e-3)
+
+
+def test_a_long_runs_gradient_is_the_same_in_groups_and_its_memory_grows_slowly(monkeypatch):
+    def compiled(steps):
+        def total(scale):
+            reservoir = rj.Reservoir(paper_array(8), rj.encodings.LocalDetuning(scale), 0.1, "Z0")
+            return rj.multi_step(reservoir, np.cos(np.arange(steps)))[0].sum()
+
+        return jax.jit(jax.grad(total)).lower(1.0).compile()
+
+    whole = compiled(11)(1.0)
+    monkeypatch.setattr("rydjax._chunks._KEPT_BYTES", 2**20)
+    assert compiled(11)(1.0) == pytest.approx(whole, rel=1e-9)
+    assert compiled(1600).memory_analysis().temp_size_in_bytes < 250 * 8 * 4**8

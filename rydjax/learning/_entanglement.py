@@ -13,7 +13,7 @@ from rydjax._checks import Numeric
 from rydjax._chunks import progress
 from rydjax.physics import pauli
 from rydjax.physics.spins import random_unitary
-from rydjax.physics.states import as_states
+from rydjax.physics.states import as_matrices, as_states
 
 _STRINGS = pauli.as_strings(pauli.paulis(2, "XYZ"), 2)
 _NEW_COLUMNS = 60  # per round of the linear programme
@@ -45,7 +45,7 @@ def entanglement(
 
 def is_entangled(states: Numeric) -> Bool[Array, " samples"]:
     """Whether each of a stack of two-qubit states has a partial transpose that is not positive."""
-    matrices = _as_matrices(states).reshape(-1, 2, 2, 2, 2)
+    matrices = as_matrices(as_states(states, 2)).reshape(-1, 2, 2, 2, 2)
     return jnp.linalg.eigvalsh(matrices.swapaxes(2, 4).reshape(-1, 4, 4))[:, 0] < -1e-12
 
 
@@ -56,7 +56,7 @@ def convex_hull_alpha(
 
     α ≥ 1 proves a state separable. SciPy solves the linear programmes, so this cannot be traced.
     """
-    matrices = _as_matrices(states)
+    matrices = as_matrices(as_states(states, 2))
     if _checks.is_traced((key, matrices)):
         raise ValueError(
             "`convex_hull_alpha` runs on the host, so its arguments must not be traced."
@@ -75,11 +75,6 @@ def convex_hull_alpha(
             alphas.append(_largest_scale(point, hull))
             bar.update()
     return jnp.array(alphas)
-
-
-def _as_matrices(states: Numeric) -> Array:
-    stack = as_states(states, 2)
-    return stack if stack.ndim == 3 else stack[:, :, None] * stack[:, None, :].conj()
 
 
 def _largest_scale(point: np.ndarray, hull: np.ndarray) -> float:

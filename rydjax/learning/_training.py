@@ -16,10 +16,9 @@ from rydjax._chunks import progress
 from rydjax.learning._limits import Limits, Ranges, choose
 from rydjax.learning._ridge import Readout, fit_ridge
 from rydjax.learning.metrics import nmse
-from rydjax.measurement import Estimate, Gaussian, Measurement
-from rydjax.measurement._interface import as_measurement
+from rydjax.measurement import Gaussian, Measurement
 from rydjax.measurement._shots import Protocol
-from rydjax.reservoirs._multi_step import multi_step
+from rydjax.reservoirs._architectures import as_single_measurement, features_of, is_carried
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.reservoirs._single_step import single_step
 
@@ -131,7 +130,7 @@ class _Task(eqx.Module):
     """After the washout."""
     measurement: Measurement
     penalty: Array | None
-    architecture: Callable[..., Any] = eqx.field(static=True)
+    carried: bool = eqx.field(static=True)
     fitted: int = eqx.field(static=True)
     """How many of the targets the readout sees."""
 
@@ -152,12 +151,9 @@ class _Task(eqx.Module):
                 f"`targets` must have one row for each of the {len(inputs)} inputs, "
                 f"got shape {targets.shape}."
             )
-        if architecture not in (single_step, multi_step):
-            raise ValueError(
-                f"`architecture` must be rj.single_step or rj.multi_step, got {architecture!r:.80}."
-            )
+        self.carried = is_carried(architecture)
         self.targets = targets[_checks.count(washout, "washout", least=0) :]
-        self.inputs = inputs if architecture is multi_step else inputs[washout:]
+        self.inputs = inputs if self.carried else inputs[washout:]
         self.fitted = round(len(self.targets) * (1 - validation))
         if not 2 <= self.fitted <= len(self.targets) - 2:
             raise ValueError(
@@ -166,19 +162,16 @@ class _Task(eqx.Module):
             )
         nmse(self.targets[self.fitted :], self.targets[self.fitted :])  # refuses constant targets
         model = Gaussian(measurement) if isinstance(measurement, Protocol) else measurement
-        self.measurement = as_measurement(model, reservoir.observables)
-        if any(self.measurement.shown_axes()):
-            raise ValueError("`measurement` must have one number of `shots`, and no `repetitions`.")
+        self.measurement = as_single_measurement(model, reservoir)
         if penalty is not None:
             penalty = _checks.non_negative(_checks.scalar(penalty, "penalty"), "penalty")
-        self.architecture, self.penalty = architecture, penalty
+        self.penalty = penalty
 
     def loss(self, values: Reservoir, fixed: Reservoir, key: Any) -> tuple[Array, Array]:
         """The logarithm of the validation NMSE, and the features after the washout."""
         reservoir, cut = eqx.combine(values, fixed), self.fitted
-        found = self.architecture(reservoir, self.inputs, measurement=self.measurement, key=key)
-        found = found[0] if self.architecture is multi_step else found
-        features = (found.values if isinstance(found, Estimate) else found)[-len(self.targets) :]
+        features = features_of(reservoir, self.inputs, self.carried, self.measurement, key)
+        features = features[-len(self.targets) :]
         readout = fit_ridge(features[:cut], self.targets[:cut], self.penalty)
         error = nmse(self.targets[cut:], readout.predict(features[cut:]))
         return jnp.log(error + 1e-300), features

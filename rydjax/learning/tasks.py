@@ -11,7 +11,15 @@ from rydjax import _checks
 from rydjax._checks import Numeric
 from rydjax.learning._entanglement import convex_hull_alpha, entanglement, is_entangled
 
-__all__ = ["convex_hull_alpha", "entanglement", "iris", "is_entangled", "narma"]
+__all__ = [
+    "convex_hull_alpha",
+    "entanglement",
+    "iris",
+    "is_entangled",
+    "mackey_glass",
+    "narma",
+    "santa_fe",
+]
 
 
 def narma(inputs: Numeric, order: int = 2) -> Float[Array, " steps"]:
@@ -53,3 +61,24 @@ def iris() -> tuple[Float[Array, "150 4"], Int[Array, " 150"]]:
 
     measurements, species = load_iris(return_X_y=True)
     return jnp.asarray(measurements), jnp.asarray(species)
+
+
+def santa_fe() -> Float[Array, " 10093"]:
+    """The Santa Fe competition's laser intensities, divided by 255 to lie in [0, 1].
+
+    They come from reservoirpy, which `rydjax[baselines]` installs.
+    """
+    from reservoirpy.datasets import santafe_laser
+
+    return jnp.asarray(santafe_laser()[:, 0] / 255)
+
+
+def mackey_glass(steps: int, *, delay: int = 17, seed: int = 0) -> Float[Array, " steps"]:
+    """The Mackey-Glass series at unit time steps, which is chaotic from a delay of 17.
+
+    It comes from reservoirpy, which `rydjax[baselines]` installs.
+    """
+    from reservoirpy import datasets
+
+    steps, delay = _checks.count(steps, "steps"), _checks.count(delay, "delay")
+    return jnp.asarray(datasets.mackey_glass(steps, tau=delay, seed=seed)[:, 0])

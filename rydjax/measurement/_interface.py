@@ -6,28 +6,11 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from rydjax import _checks
+from rydjax._estimates import Estimate
 from rydjax.physics import pauli
-
-
-class Record(NamedTuple):
-    """Raw shots, with shape (..., shots, atoms)."""
-
-    bases: Any
-    """0, 1 and 2 for X, Y and Z. A lab's record may use the letters."""
-    bits: Any
-    """0 for the eigenvalue +1, which in the Z basis is g, and 1 for −1."""
-
-
-class Estimate(NamedTuple):
-    """Estimated values with their standard errors, and the shots if they were asked for."""
-
-    values: Array
-    errors: Any = None
-    record: Record | None = None
 
 
 class View(NamedTuple):
@@ -66,19 +49,7 @@ class Measurement(eqx.Module):
 
     def keys(self, key: PRNGKeyArray | None, rows: tuple[int, ...]) -> Any:
         """A key for each row, as raw data, which unlike a typed key can be cut up on the host."""
-        if key is None:
-            raise ValueError(
-                f"`key` is needed, since {type(self).__name__} draws random numbers; got None. "
-                "Pass key=jax.random.key(0), for example."
-            )
-        key = _checks.random_key(key, rows)
-        if (kind := jax.random.key_impl(key)) != "threefry2x32":
-            # The others draw differently under vmap, so chunks would change the noise.
-            raise ValueError(f"`key` must be of JAX's default kind, threefry2x32, got {kind}.")
-        if key.shape != rows:
-            indices = jnp.arange(int(np.prod(rows)))
-            key = jax.vmap(jax.random.fold_in, (None, 0))(key, indices).reshape(rows)
-        return jax.random.key_data(key)
+        return _checks.row_keys(key, rows, type(self).__name__)
 
     def arrange(self, estimate: Estimate, rows: int) -> Any:
         """Move the measurement's own axes in front of `rows` others, and drop what is unused."""
@@ -129,17 +100,3 @@ def map_columns(function: Any, result: Any) -> Any:
     if not isinstance(result, Estimate):
         return function(result)
     return result._replace(values=function(result.values), errors=function(result.errors))
-
-
-@jax.custom_jvp
-def refuse_gradients(tree: Any) -> Any:
-    """Mark what real shots are drawn from."""
-    return tree
-
-
-@refuse_gradients.defjvp
-def _explain_refusal(primals: tuple, tangents: tuple) -> Any:
-    raise ValueError(
-        "Real shots are discrete, so a gradient through them would be wrong. For the same mean and "
-        "covariance with gradients, use measurement=rj.measurement.Gaussian(protocol)."
-    )

@@ -15,8 +15,8 @@ from jaxtyping import Array, Int
 
 from rydjax import _checks
 from rydjax._checks import Numeric
+from rydjax._estimates import Record
 from rydjax.measurement import _schedule
-from rydjax.measurement._interface import Record
 from rydjax.measurement._shots import Protocol
 from rydjax.measurement._tally import Tally
 from rydjax.physics import pauli

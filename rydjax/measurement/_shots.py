@@ -14,15 +14,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rydjax import _checks
 from rydjax._checks import Numeric
+from rydjax._estimates import Record
+from rydjax._linearise import refuse_gradients
 from rydjax._memory import chunk_size
 from rydjax.measurement import _born, _readout_error
 from rydjax.measurement._interface import (
     Estimate,
     Measurement,
-    Record,
     View,
     map_columns,
-    refuse_gradients,
     view_of,
 )
 from rydjax.measurement._moments import outcome_moments
@@ -34,6 +34,11 @@ _MOST_SHOTS = 2**32  # each shot's index is folded into the key
 
 Draw = Callable[[Int[Array, " shots"]], tuple[Int[Array, "atoms shots"], Int[Array, "atoms shots"]]]
 """From the indices of shots to their bases and bits."""
+
+NO_GRADIENT = (
+    "Real shots are discrete, so a gradient through them would be wrong. For the same mean and "
+    "covariance with gradients, use measurement=rj.measurement.Gaussian(protocol)."
+)
 
 
 class Protocol(Measurement):
@@ -177,8 +182,10 @@ class Protocol(Measurement):
 
     def measure(self, strings: tuple[str, ...], state: View, key: PRNGKeyArray) -> Estimate:
         atoms, split = len(strings[0]), self._split(strings, state.ket is None)
-        ket, chances = refuse_gradients((state.ket, self.readout_error))
-        guarded = View(lambda rows, columns: refuse_gradients(state.entries(rows, columns)), ket)
+        ket, chances = refuse_gradients((state.ket, self.readout_error), NO_GRADIENT)
+        guarded = View(
+            lambda rows, columns: refuse_gradients(state.entries(rows, columns), NO_GRADIENT), ket
+        )
         outcomes = _born.sampler(guarded, atoms, partial(self.prefixes, strings), split.head)
 
         def draw(key: PRNGKeyArray, shots: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from rydjax import _checks
-from rydjax.measurement._interface import Record
+from rydjax._estimates import Record
 from rydjax.physics._tensors import take
 
 _PRODUCT_ADVANTAGE = 30  # a matrix product's speed per term, over a plain sum of products

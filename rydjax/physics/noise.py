@@ -57,6 +57,23 @@ def dephasing(rate: Numeric) -> Jump:
     return Jump([[0, 0], [0, np.sqrt(2)]], rate)
 
 
+def from_lifetimes(t1: Numeric, t2: Numeric | None = None) -> list[Jump]:
+    """The channels under which populations decay in the time T1, and coherences in T2 ≤ 2 T1.
+
+    Either may be infinite, or differ by atom. Without `t2` there is only decay.
+    """
+
+    def rate(time: Numeric, name: str) -> Array:
+        return 1 / _checks.require(_checks.per_atom(time, name), lambda t: t > 0, name, "positive")
+
+    loss = rate(t1, "t1")
+    if t2 is None:
+        return [decay(loss)]
+    pure = rate(t2, "t2") - loss / 2
+    pure = _checks.unless((pure < -1e-12 * loss).any(), pure, "`t2` must be at most twice `t1`.")
+    return [decay(loss), dephasing(pure.clip(0))]
+
+
 def paper(rate: Numeric = 0.95, *, alpha: Numeric = 0.025, beta: Numeric = 0.08) -> Jump:
     """L = √rate |g⟩(α⟨r| + β⟨g|), Eq. 2 of *Practical Quantum Reservoir Computing in Rydberg Atom
     Arrays*.

@@ -129,6 +129,11 @@ def as_states(states: Numeric, atoms: int, name: str = "states") -> Array:
     )
 
 
+def as_matrices(states: Array) -> Complex[Array, "samples basis basis"]:
+    """A stack from `as_states` as density matrices."""
+    return states if states.ndim == 3 else states[:, :, None] * states[:, None, :].conj()
+
+
 def _checked(states: Array, defects: tuple[Array, Array, Array], name: str) -> Array:
     weight, asymmetry, negative = defects if _checks.is_traced(defects) else jax.device_get(defects)
     for defect, expected in [

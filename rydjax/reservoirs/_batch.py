@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from rydjax import _checks
 from rydjax._checks import Numeric
+from rydjax._estimates import Estimate, average
 from rydjax.measurement._interface import (
-    Estimate,
     Measurement,
     View,
     as_measurement,
@@ -23,7 +23,8 @@ from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.states import as_state, as_states
 from rydjax.physics.waveforms import Combination
 from rydjax.reservoirs._reservoir import Reservoir
-from rydjax.solvers import Solver
+from rydjax.reservoirs.encodings import Spacing
+from rydjax.solvers import Solver, Trajectories
 from rydjax.solvers._evolve import check_times
 from rydjax.solvers._interface import Layout, Start
 
@@ -67,6 +68,9 @@ class Evolution(eqx.Module):
     @eqx.filter_jit
     def features(self, found: Estimate, rows: tuple[int, ...]) -> Any:
         """The user's result, from leaves whose first axis is the flattened `rows`."""
+        if isinstance(self.solver, Trajectories):
+            values = found.values.reshape(-1, self.solver.count, rows[-1], *found.values.shape[1:])
+            found = flatten_rows(average(values, axis=1))
         found = jax.tree.map(lambda x: x.reshape(*rows, *self.times.shape, *x.shape[2:]), found)
         result = self.measurement.arrange(found, len(rows) + self.times.ndim)
         return map_columns(lambda x: lax.collapse(x, x.ndim - 1 - self.times.ndim), result)
@@ -85,7 +89,7 @@ class Sample(NamedTuple):
 class Batch(NamedTuple):
     evolution: Evolution
     samples: Sample
-    """Leading axes (realisations, inputs)."""
+    """Leading axes (realisations, inputs). Each trajectory counts as a realisation."""
     states: Array | None
     """Leading axis: realisations."""
     rows: tuple[int, ...]
@@ -105,36 +109,76 @@ def prepare(
 ) -> Batch:
     """Check the arguments, encode every input, and let the solver plan its steps."""
     _checks.instance(reservoir, Reservoir, "reservoir")
-    solver, times = reservoir.solver, check_times(reservoir.times)
-    inputs = _checks.table(inputs, "inputs")
+    solver, atoms = reservoir.solver, reservoir.system.n_atoms
+    times, inputs = check_times(reservoir.times), _checks.table(inputs, "inputs")
+    if isinstance(reservoir.encoding, Spacing):
+        inputs = reservoir.encoding.checked_inputs(reservoir.system, inputs)
     stack = _as_stack(positions, reservoir.system)
-    states = _initial_states(
-        state, reservoir.system.n_atoms, None if positions is None else len(stack)
-    )
+    shape = len(stack), len(inputs)
+    rows = shape[1:] if positions is None else shape
+    copies = solver.count if isinstance(solver, Trajectories) else 1
+    states = _initial_states(state, atoms, rows[:-1], copies)
 
-    injected, sites = _as_injected(
-        inject, sites, states, reservoir.system.n_atoms, (len(stack), len(inputs))
-    )
+    injected, sites = _as_injected(inject, sites, states, atoms, shape)
     mixed = any(x is not None and x.ndim == rank for x, rank in [(states, 3), (injected, 4)])
     bases, systems, shifts, layout = _encode(reservoir, stack, inputs, mixed)
     systems = systems.checked()
     times = systems.lasting(times)
     measurement = as_measurement(measurement, reservoir.observables)
-    rows = (len(inputs),) if positions is None else (len(stack), len(inputs))
-    keys = jax.tree.map(
-        lambda x: x.reshape(len(stack), len(inputs), -1), measurement.keys(key, rows)
-    )
+    keys = jax.tree.map(lambda x: x.reshape(*shape, -1), measurement.keys(key, rows))
 
     results = len(inputs) * times.size * measurement.output_bytes(reservoir.observables)
     results += carried * layout.unpacked_bytes()
     measuring = measurement.working_bytes(reservoir.observables, layout.mixed)
-    layout.require_room(times.size, measuring + 3 * len(stack) * results)  # joining copies them
+    layout.require_room(times.size, measuring + 3 * copies * len(stack) * results)  # joining copies
 
-    plans = None
-    if shifts is not None and injected is None:  # samples with states of their own share no errors
-        plans = solver.plan(layout, bases, shifts, times.ravel(), states, carried)
     evolution = Evolution(solver, layout, measurement, times, reservoir.observables, sites)
-    return Batch(evolution, Sample(systems, plans, keys, injected), states, rows)
+    samples = Sample(systems, None, keys, injected)
+    if isinstance(solver, Trajectories):
+        samples = _unravel(evolution, samples, _checks.row_keys(key, rows, "Trajectories"))
+    elif (
+        shifts is not None and injected is None
+    ):  # samples with states of their own share no errors
+        plans = solver.plan(layout, bases, shifts, times.ravel(), states, carried)
+        samples = samples._replace(plan=plans)
+    return Batch(evolution, samples, states, rows)
+
+
+def evolution_for(
+    reservoir: Reservoir, example: Array, state: Array | None, measurement: Measurement
+) -> Evolution:
+    """The shared part of `prepare`, for inputs that are not known yet."""
+    system = encode_one(reservoir, reservoir.system, example)[0].checked()
+    layout = reservoir.solver.layout(system, state is not None and state.ndim == 2)
+    times = system.lasting(check_times(reservoir.times))
+    layout.require_room(times.size, measurement.working_bytes(reservoir.observables, layout.mixed))
+    return Evolution(reservoir.solver, layout, measurement, times, reservoir.observables, ())
+
+
+def encode_one(
+    reservoir: Reservoir, base: RydbergArray, x: Array
+) -> tuple[RydbergArray, Array | None]:
+    """The system for one sample, and its shift of detuning if nothing else was encoded."""
+    system = reservoir.encoding(base, x)
+    _checks.instance(system, RydbergArray, "encoding(system, x)")
+    if system.n_atoms != base.n_atoms:
+        raise ValueError(f"`encoding` must keep the {base.n_atoms} atoms, got {system.n_atoms}.")
+    return system, _detuning_shift(base, system)
+
+
+def _unravel(evolution: Evolution, samples: Sample, keys: Array) -> Sample:
+    """Repeat each realisation for each of its trajectories."""
+    solver, shape = evolution.solver, samples.system.c6.shape
+    assert isinstance(solver, Trajectories)
+    if getattr(evolution.measurement, "record", False):
+        raise ValueError("`record` must be False with Trajectories, which return only means.")
+    systems, times = flatten_rows(samples.system), evolution.times.ravel()
+    paths: Any = solver.paths(evolution.layout, systems, times, keys.reshape(-1, 2))  # type: ignore
+    paths = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]).swapaxes(1, 2), paths)
+    samples = jax.tree.map(lambda x: x.repeat(solver.count, axis=0), samples)
+    paths = flatten_rows(paths)
+    # Shots fold probe indices into a key, as jumps do output indices: the two must differ.
+    return samples._replace(plan=paths, key=None if samples.key is None else ~paths.key)
 
 
 @jax.jit
@@ -151,14 +195,9 @@ def _encode(
     layouts = []  # read while tracing, before vmap makes every leaf a batch
 
     def encode(base: RydbergArray, x: Array) -> tuple[RydbergArray, Array | None]:
-        system = reservoir.encoding(base, x)
-        _checks.instance(system, RydbergArray, "encoding(system, x)")
-        if system.n_atoms != base.n_atoms:
-            raise ValueError(
-                f"`encoding` must keep the {base.n_atoms} atoms, got {system.n_atoms}."
-            )
+        system, shift = encode_one(reservoir, base, x)
         layouts.append(reservoir.solver.layout(system, mixed))
-        return system, _detuning_shift(base, system)
+        return system, shift
 
     def realise(positions: Array) -> tuple[RydbergArray, RydbergArray, Array | None]:
         base = reservoir.system.replace(positions=positions)
@@ -214,15 +253,21 @@ def _as_injected(
     return jnp.broadcast_to(stack, (realisations, *stack.shape)), sites
 
 
-def _initial_states(state: Numeric | None, atoms: int, realisations: int | None) -> Array | None:
+def _initial_states(
+    state: Numeric | None, atoms: int, realisations: tuple[int, ...], copies: int
+) -> Array | None:
+    """A state for each realisation, and for each of its trajectories if there are any."""
     if state is None:
         return None
-    if realisations is None:
-        return as_state(state, atoms, positive=True)[None]
     stack = _checks.as_array(state, "state", complex)
-    if stack.ndim < 2 or len(stack) != realisations:
+    if copies > 1 and stack.shape == (*realisations, copies, 2**atoms):
+        return as_states(stack.reshape(-1, 2**atoms), atoms, "state")
+    if realisations and (stack.ndim < 2 or stack.shape[:1] != realisations):
         raise ValueError(
-            f"With `positions`, `state` must stack one state for each of the {realisations} "
+            f"With `positions`, `state` must stack one state for each of the {realisations[0]} "
             f"realisations, got shape {stack.shape}."
         )
-    return jnp.stack([as_state(one, atoms, positive=True) for one in stack])
+    stack = jnp.stack(
+        [as_state(one, atoms, positive=True) for one in (stack if realisations else [stack])]
+    )
+    return stack.repeat(copies, axis=0) if copies > 1 else stack

@@ -15,9 +15,10 @@ from rydjax._memory import chunk_size
 from rydjax.measurement import Estimate, Measurement
 from rydjax.reservoirs._batch import Evolution, Sample, flatten_rows, prepare
 from rydjax.reservoirs._reservoir import Reservoir
+from rydjax.solvers import Trajectories
 from rydjax.solvers._interface import Layout, Start
 
-_LONGEST_BLOCK = 64  # steps in one compiled call
+LONGEST_BLOCK = 64  # steps in one compiled call
 
 Keep = Callable[[Layout, Array, Estimate], PyTree]
 """What to keep of a step, given all realisations' packed states and measurements."""
@@ -65,7 +66,7 @@ def multi_step(
     def run(realisations: tuple[Sample, Array | None]) -> tuple[Estimate, Array]:
         return _finish(evolution.layout, *run_series(evolution, *realisations, _features))
 
-    if positions is None:
+    if positions is None and len(samples.system.c6) == 1:
         found, (last,) = run((samples, states))
     else:
         found, last = map_chunks(
@@ -77,6 +78,8 @@ def multi_step(
             distributed=distributed,
             also_traced=evolution,
         )
+    if isinstance(evolution.solver, Trajectories):
+        last = last.reshape(*rows[:-1], evolution.solver.count, -1)
     return evolution.features(flatten_rows(found), rows), last
 
 
@@ -90,7 +93,7 @@ def run_series(
         *result, status = _run_block(evolution, packed, steps, jnp.asarray(valid), keep)
         return evolution.unless_failed(tuple(result), status)
 
-    block = chunk_size(_LONGEST_BLOCK, len(packed) * evolution.row_bytes())
+    block = chunk_size(LONGEST_BLOCK, len(packed) * evolution.row_bytes())
     kept = 2 * block * len(packed) * evolution.kept_bytes()
     return scan_chunks(
         run_block, packed, steps, block, "multi_step", kept_bytes=kept, also_traced=evolution

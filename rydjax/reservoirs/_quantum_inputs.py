@@ -25,7 +25,7 @@ from rydjax.measurement._interface import (
 from rydjax.physics import pauli
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork, Unitary
-from rydjax.physics.states import as_states, embed
+from rydjax.physics.states import as_matrices, as_states, embed
 from rydjax.solvers import Solver, SplitStep
 from rydjax.solvers._evolve import as_solver, as_times, checked_run, evolve_checked
 
@@ -114,9 +114,7 @@ def _product_basis(one_qubit: np.ndarray, qubits: int) -> np.ndarray:
 @eqx.filter_jit
 def _weights(states: Array, qubits: int) -> Array:
     """Each state as a combination of the corners' projectors."""
-    if states.ndim == 2:
-        states = states[:, :, None] * states[:, None, :].conj()
-    return jnp.einsum("kab,sba->sk", _product_basis(_DUALS, qubits), states).real
+    return jnp.einsum("kab,sba->sk", _product_basis(_DUALS, qubits), as_matrices(states)).real
 
 
 def _evolved_corners(

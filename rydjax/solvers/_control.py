@@ -19,7 +19,7 @@ _LEAST_RATIO = 1.25  # between the step counts of two runs that are compared
 _TRUSTED_RATIO = 1.5  # beyond it, the error is not assumed to keep falling at fourth order
 _ROUNDING_PER_STEP = 2.0  # the most measured, in units of the precision's epsilon
 
-_ROUNDING, _ROUGH, _FAST_DRIVE = 1, 2, 3  # fast noise and each close pair follow
+_ROUNDING, _ROUGH, _FAST_DRIVE, FAST_NOISE = 1, 2, 3, 4  # each close pair follows
 
 
 class Limits(NamedTuple):

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from rydjax import _checks
 from rydjax.physics.rydberg import RydbergArray, occupations
+from rydjax.solvers import _timeline
 from rydjax.solvers._dense import DenseLayout
 from rydjax.solvers._interface import Reader, Solver, Start, as_tolerance
 
@@ -23,9 +24,10 @@ def to_dynamiqs(system: RydbergArray) -> tuple[Any, list[Any]]:
 
     There is one jump operator for each channel and atom, with √rate included. dynamiqs's
     `fock(2, 0)` is g, and `.to_qutip()` converts further.
+    Waveforms make the Hamiltonian time-dependent.
     """
     _checks.instance(system, RydbergArray, "system")
-    hamiltonian, channels = _operators(system.checked())
+    hamiltonian, channels = _operators(system.checked(), jnp.zeros(()))
     return hamiltonian, [jnp.sqrt(rate) * operator for rate, operator in channels]
 
 
@@ -90,16 +92,19 @@ class Dynamiqs(Solver):
         import dynamiqs as dq
         from dynamiqs.method import Dopri8
 
-        packed, (hamiltonian, channels) = start.packed, _operators(system)
+        packed, (hamiltonian, channels) = start.packed, _operators(system, times[-1])
         # The tiny offset keeps the derivative of the square root finite, and right, at rate zero.
         jumps = [jnp.sqrt(rate + 1e-200) * operator for rate, operator in channels]
         if self.hamiltonian is not None:
             dense = self.hamiltonian.layout is dq.dense
-            hamiltonian = self.hamiltonian + (hamiltonian.asdense() if dense else hamiltonian)
+            hamiltonian = self.hamiltonian + (
+                hamiltonian.asdense() if dense and system.is_constant else hamiltonian
+            )
 
         # An explicit method needs a step every few radians of the fastest phase.
         rates = [jump.rate.max() * jnp.sum(abs(jump.operator) ** 2) / 2 for jump in system.jumps]
-        fastest = jnp.ptp(system.energies()) + abs(system.rabi).max() + sum(rates)
+        now = system.at(times[-1] / 2)
+        fastest = jnp.ptp(now.energies()) + abs(now.rabi).max() + sum(rates)
         hopeless = fastest * times[-1] > 5 * self.max_steps
         local = _LOCAL_TOLERANCE * self.tolerance
         options = {
@@ -133,7 +138,7 @@ def _as_operator(operator: Any, name: str) -> Any:
     return dq.asqarray(matrix, dims=(2,) * (size.bit_length() - 1))
 
 
-def _operators(system: RydbergArray) -> tuple[Any, list[tuple[Array, Any]]]:
+def _operators(system: RydbergArray, end: Array) -> tuple[Any, list[tuple[Array, Any]]]:
     """The Hamiltonian, and a (rate, operator) pair for each channel and atom."""
     import dynamiqs as dq
 
@@ -152,13 +157,18 @@ def _operators(system: RydbergArray) -> tuple[Any, list[tuple[Array, Any]]]:
     def sparse(entries: dict[int, Array]) -> Any:
         return dq.sparsedia_from_dict(dict(sorted(entries.items())), dims=(2,) * atoms)
 
-    raising = jnp.broadcast_to(system.rabi / 2 * jnp.exp(1j * system.phase), atoms)
-    entries = {}
-    for atom in range(atoms):
-        entries |= diagonals(jnp.array([[0, raising[atom].conj()], [raising[atom], 0]]), atom)
+    def hamiltonian(time: Any) -> Any:
+        now, entries = system.at(time), {}
+        raising = jnp.broadcast_to(now.rabi / 2 * jnp.exp(1j * now.phase), atoms)
+        for atom in range(atoms):
+            entries |= diagonals(jnp.array([[0, raising[atom].conj()], [raising[atom], 0]]), atom)
+        return sparse(entries | {0: now.energies().astype(complex)})
+
     channels = [
         (jnp.broadcast_to(jump.rate, atoms)[atom], sparse(diagonals(jump.operator, atom)))
         for jump in system.jumps
         for atom in range(atoms)
     ]
-    return sparse(entries | {0: system.energies().astype(complex)}), channels
+    if system.is_constant:
+        return hamiltonian(0.0), channels
+    return dq.timecallable(hamiltonian, discontinuity_ts=_timeline.stops(system, end)), channels

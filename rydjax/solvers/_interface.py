@@ -71,7 +71,7 @@ class Layout(eqx.Module):
         kind = "a density matrix" if self.mixed else "a ket"
         remedies = [
             "fewer atoms",
-            *["a ket with no jumps"] * self.mixed,
+            *["a ket with no jumps", "rj.solvers.Trajectories"] * self.mixed,
             "fewer output times, samples or recorded shots",
             "`observables` instead of states",
         ]
@@ -125,6 +125,23 @@ class Solver(eqx.Module):
         `advance`, and depends on no other variant. None leaves every evolution to itself.
         """
         return None
+
+    def no_plans(self, layout: Any, system: RydbergArray, times: Array) -> PyTree:
+        """An empty memory for `recall_plan`, or None if this solver makes no plans."""
+        return None
+
+    def recall_plan(
+        self,
+        layout: Any,
+        memory: PyTree,
+        base: RydbergArray,
+        shift: Float[Array, "*atoms"],
+        times: Float[Array, " times"],
+        state: Array | None,
+        carried: bool,
+    ) -> tuple[PyTree, PyTree, Int[Array, ""]]:
+        """`plan` for variants that come one at a time. Returns it, the memory and a status."""
+        return None, memory, jnp.zeros((), int)
 
     def unless_failed(self, result: PyTree, status: Int[Array, "..."], atoms: int) -> PyTree:
         """Return `result`, or raise the error that a status stands for."""

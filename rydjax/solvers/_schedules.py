@@ -39,6 +39,8 @@ class Schedule(eqx.Module):
     """Steps that start in the lab frame. Each one's last phase is merged with the next's first."""
 
     layout: RealLayout = eqx.field(static=True)
+    is_conditioned: bool = eqx.field(static=True)
+    """Whether a ket of an open system is followed between jumps, and so loses norm."""
     count: Int[Array, ""]
     damping: Float[Array, ""]
     """No step shrinks any part of the state by more than the exponential of this."""
@@ -62,7 +64,7 @@ def schedule(
     counts = jnp.where(stretch.visited, counts, 0)
     sizes = jnp.where(stretch.visited, stretch.lengths, 0.0) / counts.clip(1).astype(float)
     damping = lax.stop_gradient(_generators.fastest_decay(system) * sizes.max())
-    shared = layout, counts.sum(), damping
+    shared = layout, bool(system.jumps) and not layout.mixed, counts.sum(), damping
     if system.is_constant:
         return _Repeated(*shared, *_constant_step(layout, system, composition, sizes[0]))
     interactions = system.replace(rabi=0, detuning=0, phase=0).energies()

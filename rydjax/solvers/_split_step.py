@@ -120,6 +120,34 @@ class SplitStep(Solver):
         )
         return _look_up(by_level, levels)
 
+    def no_plans(self, layout: RealLayout, system: RydbergArray, times: Array) -> Steps | None:
+        if _chebyshev.applies(layout, system):
+            return None
+        counts = jnp.zeros((_planning.LEVELS, times.size + len(system.breaks())), int)
+        return Steps(counts, jnp.zeros(len(counts), bool))
+
+    def recall_plan(
+        self,
+        layout: RealLayout,
+        memory: Steps,
+        base: RydbergArray,
+        shift: Float[Array, "*atoms"],
+        times: Float[Array, " times"],
+        state: Array | None,
+        carried: bool,
+    ) -> tuple[Steps, Steps, Int[Array, ""]]:
+        base, shift, times, state = lax.stop_gradient((base, shift, times, state))
+        ((level,),), (in_use,) = _planning.levels_of(shift[None, None], times)
+
+        def learn() -> tuple[Steps, Array]:
+            setting = layout, base, times, state, in_use, carried, self._limits
+            found, status = _planning.steps_by_level(*setting)
+            return jax.tree.map(lambda x, y: x.at[level].set(y[level]), memory, found), status
+
+        known = memory.counts[level, 0] > 0
+        memory, status = lax.cond(known, lambda: (memory, jnp.zeros((), int)), learn)
+        return Steps(*(table[level] for table in memory)), memory, status
+
 
 @eqx.filter_jit
 def _plan_levels(

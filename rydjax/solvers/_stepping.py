@@ -50,7 +50,10 @@ def _take_steps(schedule: Schedule, packed: Array, first: Array | int, stop: Arr
             packed = schedule.layout.rotate(packed, tables[phase])
             return kronecker_apply(packed, [factor[one_atom] for factor in factors]), None
 
-        return jnp.where(index < schedule.count, lax.scan(take_stage, packed, stages)[0], packed)
+        advanced = lax.scan(take_stage, packed, stages)[0]
+        if schedule.is_conditioned:
+            advanced /= schedule.layout.norm(advanced).astype(advanced.dtype)
+        return jnp.where(index < schedule.count, advanced, packed)
 
     return lax.fori_loop(first, stop, take_step, packed)
 

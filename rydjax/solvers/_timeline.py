@@ -9,8 +9,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from rydjax.physics import waveforms
 from rydjax.physics.rydberg import RydbergArray
 
 
@@ -51,6 +53,13 @@ def stretch(system: RydbergArray, start: Array, end: Array) -> Stretch:
     # Fields often share their knots. The empty parts between those change only derivatives.
     needed = (lengths > 0) | (piece == last) | (_is_varied(lengths) > 0)
     return Stretch(starts, lengths, (first <= piece) & (piece <= last) & needed)
+
+
+def stops(system: RydbergArray, end: Array) -> Array | None:
+    """Where an adaptive integrator must end a step, so that it cannot pass over a pulse."""
+    smooth = not all(wave.is_polynomial for wave in waveforms.among(system.fields))
+    times = jnp.append(system.breaks(), end * np.linspace(0, 1, 256 * smooth)[1:-1])
+    return lax.stop_gradient(jnp.sort(times)) if len(times) else None
 
 
 def ranks(system: RydbergArray) -> Int[Array, " breaks"]:

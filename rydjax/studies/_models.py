@@ -31,12 +31,14 @@ FORMAT = 1
 
 # These names, and the names of the classes' fields, are part of the format.
 _CLASSES: dict[str, Any] = {
+    "ClassicalSpins": solvers.ClassicalSpins,
     "Classifier": Classifier,
     "Combination": waveforms.Combination,
     "Diagonalisation": solvers.Diagonalisation,
     "Dynamiqs": solvers.Dynamiqs,
     "Eigentasks": denoising.Eigentasks,
     "Function": waveforms.Function,
+    "GlobalDetuning": encodings.GlobalDetuning,
     "Jump": Jump,
     "LocalDetuning": encodings.LocalDetuning,
     "PiecewiseConstant": waveforms.PiecewiseConstant,
@@ -45,7 +47,9 @@ _CLASSES: dict[str, Any] = {
     "Readout": Readout,
     "Reservoir": Reservoir,
     "RydbergArray": RydbergArray,
+    "Spacing": encodings.Spacing,
     "SplitStep": solvers.SplitStep,
+    "Trajectories": solvers.Trajectories,
 }
 _NAMES = {kind: name for name, kind in _CLASSES.items()}
 

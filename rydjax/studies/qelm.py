@@ -16,8 +16,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rydjax import _checks
 from rydjax._checks import Numeric
+from rydjax._linearise import refuse_gradients
 from rydjax.measurement import Measurement
-from rydjax.measurement._interface import refuse_gradients
 from rydjax.physics import pauli, states
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork
@@ -115,7 +115,7 @@ def _density_matrices(key: PRNGKeyArray, given: int | Numeric, name: str, qubits
         )
     else:
         stack = states.as_states(given, qubits, name)
-    return stack if stack.ndim == 3 else stack[:, :, None] * stack[:, None, :].conj()
+    return states.as_matrices(stack)
 
 
 def _target_values(targets: Numeric, inputs: Array) -> Array:
@@ -139,7 +139,9 @@ def _target_values(targets: Numeric, inputs: Array) -> Array:
 
 @jax.jit
 def _with_own_shots(key: PRNGKeyArray, values: Array, shots: Array) -> Array:
-    ups = jax.random.binomial(key, shots, refuse_gradients((1 + values).clip(0, 2) / 2))
+    ups = jax.random.binomial(
+        key, shots, refuse_gradients((1 + values).clip(0, 2) / 2, NO_GRADIENT)
+    )
     return 2 * ups / shots - 1
 
 

@@ -36,6 +36,12 @@ MIN_SPACING = 0.8
 SOLVER = rj.solvers.SplitStep(1e-3, precision="single")  # shot noise is above 2e-3
 rng, key = np.random.default_rng(options.seed), jax.random.key(options.seed)
 paper = paper_reservoir(ATOMS, solver=SOLVER)
+# Where random designs are drawn, and which atoms take the input.
+ranges, widest, sites = LIMITS, 4.0, None
+if options.task == "product":  # only interacting atoms can multiply three inputs
+    ranges, widest = {"detuning": (-3, 1), "scale": (0.5, 2)}, 1.4
+    sites = [0, 1, 3, 4] if ATOMS > 4 and not CARRIED else None  # a rhombus
+
 if CARRIED:
     observables, shots = paper.observables, options.shots
 elif options.task == "narma":  # nearly a sum of functions of one input each
@@ -50,7 +56,7 @@ def series(samples):
     u = rng.uniform(-1, 1, WASHOUT + samples)
     if options.task == "narma":
         past, targets = rj.windows(u, 10 if CARRIED else ATOMS), rj.tasks.narma(u)
-    else:  # u[m] u[m−1] u[m−3]; atoms beyond the fourth take no input
+    else:  # u[m] u[m−1] u[m−3]
         past = rj.windows(u, 4)
         targets = past[:, 3] * past[:, 2] * past[:, 0]
     return u if CARRIED else past, past, targets
@@ -59,17 +65,19 @@ def series(samples):
 def random_design():
     """From uniform arrays to ones whose atoms all differ, and from blockade to no interaction."""
 
-    def per_atom(name):
-        common, own = rng.uniform(*LIMITS[name]), rng.uniform(*LIMITS[name], ATOMS)
+    def per_atom(name, size=ATOMS):
+        common, own = rng.uniform(*ranges[name]), rng.uniform(*ranges[name], size)
         return common + max(rng.uniform(-1, 1), 0) * (own - common)
 
     positions = np.asarray(rj.lattices.triangular())[:ATOMS] + rng.normal(0, 0.1, (ATOMS, 2))
     closest = np.max(rj.RydbergArray(positions).interactions()) ** (-1 / 6)
-    positions *= MIN_SPACING / closest * 4 ** rng.random()
+    positions *= MIN_SPACING / closest * widest ** rng.random()
     # A multi-step reservoir has to forget, so it gets a decay of adjustable rate.
     jumps = [rj.noise.decay(2 * rng.random(ATOMS) * rng.random())] if CARRIED else []
     system = rj.RydbergArray(positions, rng.uniform(0, 2), per_atom("detuning"), jumps=jumps)
-    encoding = rj.encodings.LocalDetuning(per_atom("scale") * rng.random())
+    encoding = rj.encodings.LocalDetuning(
+        per_atom("scale", len(sites or positions)) * rng.random(), sites
+    )
     return rj.Reservoir(system, encoding, 0.5 * 10 ** rng.random(), observables, solver=SOLVER)
 
 

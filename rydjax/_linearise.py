@@ -89,7 +89,7 @@ def _differentiate(operands: tuple, tangents: tuple, *, rule: _Rule) -> tuple[An
     return jax.jvp(partial(_push_forward, rule=rule), tuple(operands), dense)
 
 
-def _pull_back(cotangents: list, *operands: Any, rule: _Rule) -> list[Array | None]:
+def _pull_back(cotangents: list, *operands: Any, rule: _Rule) -> list[Any]:
     varied, fixed, output, tangents = rule.split(operands)
     if not isinstance(cotangents[0], jax.Array):  # a symbolic zero
         return [None] * len(operands)

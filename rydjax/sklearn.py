@@ -112,4 +112,4 @@ def _row_keys(seed: int, rows: np.ndarray) -> jax.Array:
     for row in map(np.ndarray.tobytes, rows):
         seen[row] += 1
         words.append(blake2b(f"{seed} {seen[row]} ".encode() + row, digest_size=8).digest())
-    return jax.random.wrap_key_data(np.frombuffer(b"".join(words), np.uint32).reshape(-1, 2))
+    return jax.random.wrap_key_data(jnp.frombuffer(b"".join(words), np.uint32).reshape(-1, 2))

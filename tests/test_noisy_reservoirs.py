@@ -103,3 +103,19 @@ def test_new_keys_and_readout_errors_never_recompile(compilations):
         shadow = DerandomizedShadow(10, readout_error=(0.01 * seed, 0.1))
         rj.single_step(RESERVOIR, INPUTS, measurement=shadow, key=jax.random.key(seed))
     assert not compilations
+
+
+@pytest.mark.parametrize("carried", [False, True], ids=["single_step", "multi_step"])
+def test_a_list_of_protocols_measures_the_same_states_independently(carried):
+    reservoir = rj.Reservoir(rj.RydbergArray([0, 1]), rj.encodings.LocalDetuning(1), [1, 2])
+    shadow, inputs = rj.measurement.DerandomizedShadow([100, 10_000]), np.linspace(-1, 1, 20)
+
+    def run(**options):
+        found = (rj.multi_step if carried else rj.single_step)(reservoir, inputs, **options)
+        return found[0] if carried else found
+
+    exact, first, second = run(measurement=[None, shadow, shadow], key=jax.random.key(0))
+    assert_allclose(exact, run(), atol=1e-12)
+    noise = [(found[1] - exact).ravel() for found in (first, second)]
+    assert_allclose(np.std(noise, axis=1), 0.015, rtol=0.3)
+    assert abs(np.corrcoef(noise)[0, 1]) < 0.2

@@ -17,12 +17,12 @@ SHOTS = {"measurement": rj.measurement.DerandomizedShadow(10_000), "key": jax.ra
 
 
 def test_training_lowers_the_error_with_real_shots_and_keeps_the_limits():
-    limits = {"scale": (None, 0.6), "times": (1, 2.5), "positions": (-0.5, 1.5)}
+    limits = {"scale": (None, 0.4), "times": (1, 2.5), "positions": (-0.5, 1.5)}
     names = ["positions", "encoding", "times", "detuning"]
     result = rj.train(START, X, Y, names, limits=limits, min_spacing=1.3, steps=40, **SHOTS)
     best = result.reservoir
     assert len(result.history) == 41
-    assert (best.encoding.scale, best.system.rabi) == (0.6, 1)
+    assert (best.encoding.scale, best.system.rabi) == (0.4, 1)
     assert 1 <= best.times <= 2.5
     assert pdist(best.system.positions) >= 1.3
     assert abs(best.system.positions - 0.5).max() <= 1
@@ -38,11 +38,11 @@ def test_the_best_reservoir_is_returned(optimiser):
     options = {"architecture": rj.multi_step, "washout": 20, "validation": 0.5, "penalty": 1e-4}
     limits = {"rate": (None, 5)}
     result = rj.train(
-        reservoir, U, Y, "rate", optimiser=optimiser, limits=limits, steps=4, **options
+        reservoir, U, X[:, 0], "rate", optimiser=optimiser, limits=limits, steps=4, **options
     )
     features = rj.multi_step(result.reservoir, U)[0]
-    predictions = rj.fit_ridge(features[20:70], Y[20:70], 1e-4).predict(features[70:])
-    assert_allclose(rj.metrics.nmse(Y[70:], predictions), result.history.min(), rtol=1e-3)
+    predictions = rj.fit_ridge(features[20:70], X[20:70, 0], 1e-4).predict(features[70:])
+    assert_allclose(rj.metrics.nmse(X[70:, 0], predictions), result.history.min(), rtol=1e-3)
     assert np.ptp(result.history) > 0.01
     assert 0 <= result.reservoir.system.jumps[0].rate <= 5
 

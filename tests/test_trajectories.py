@@ -50,8 +50,8 @@ def test_a_rate_of_zero_leaves_the_closed_system():
 
 
 def test_reservoirs():
-    system, inputs = paper_array(3).replace(jumps=rj.noise.decay(0.4)), [0.5, -1.0, 0.5]
-    exact = rj.Reservoir(system, rj.encodings.LocalDetuning(1), [1, 2], STRINGS)
+    system, inputs = paper_array(3).replace(jumps=rj.noise.decay(1.0)), [0.5, -1.0, 0.5]
+    exact = rj.Reservoir(system, rj.encodings.LocalDetuning(1), [2, 3], STRINGS)
     sampled = exact.replace(solver=Trajectories(512))
     stack = np.stack([system.positions, 1.2 * system.positions])
 

@@ -3,12 +3,14 @@
 from functools import lru_cache
 from itertools import pairwise
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import qutip
 import reference
+import scipy.integrate
 from numpy.testing import assert_allclose
 from reference import differences, paper_array, pauli_error
 from rydjax.waveforms import Function, PiecewiseConstant, PiecewiseLinear
@@ -198,3 +200,10 @@ def test_bad_waveforms(call, message):
 
 def short():
     return rj.RydbergArray([0, 1], PiecewiseLinear([0, 1], [0, 1]))
+
+
+def test_a_neural_network_as_a_pulse():
+    network = eqx.nn.MLP("scalar", "scalar", 4, 1, jnp.tanh, key=jax.random.key(0))
+    area = scipy.integrate.quad(lambda t: network(jnp.array(t)), 0, 3)[0]
+    z = jax.jit(lambda atom: rj.evolve(atom, 3, observables="Z0"))(rj.RydbergArray([0], network))
+    assert z == pytest.approx(np.cos(area), abs=1e-5)

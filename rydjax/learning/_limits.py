@@ -1,6 +1,7 @@
 """Which of a reservoir's parameters are trained, and the region that they must stay in."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -46,7 +47,7 @@ class Limits(eqx.Module):
             if not any(f".{name}." in path for path in jax.tree.leaves(paths)):
                 raise ValueError(f"`limits` must name parameters that are trained, got {name!r}.")
         self.lower, self.upper = (
-            jax.tree.map(lambda *leaf, side=side: _bounds(*leaf, ranges)[side], paths, values)
+            jax.tree.map(lambda path, x, side=side: _bounds(path, x, ranges)[side], paths, values)
             for side in (0, 1)
         )
         if spacing is not None:
@@ -56,7 +57,7 @@ class Limits(eqx.Module):
         self.spacing = spacing
 
     @eqx.filter_jit
-    def project(self, values: Reservoir) -> tuple[Reservoir, Array]:
+    def project(self, values: Any) -> tuple[Reservoir, Array]:
         """The nearby allowed values, and whether atoms could be kept apart within their bounds."""
 
         def clip(value: Array, lower: Array, upper: Array) -> Array:

@@ -93,7 +93,7 @@ def train(
     update, state = optax.with_extra_args_support(optimiser).update, optimiser.init(values)
 
     @eqx.filter_jit
-    def descend(values: Reservoir, state: Any, key: Any, loss: Array, slope: Reservoir) -> tuple:
+    def descend(values: Any, state: Any, key: Any, loss: Array, slope: Any) -> tuple:
         def objective(values: Reservoir) -> Array:  # for line searches
             return task.loss(region.project(values)[0], fixed, key)[0]
 

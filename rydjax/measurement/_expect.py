@@ -9,7 +9,14 @@ from jaxtyping import Array, PRNGKeyArray
 from rydjax._checks import Numeric
 from rydjax._chunks import with_clock
 from rydjax._memory import require_memory
-from rydjax.measurement._interface import Measurement, as_measurement, key_at, map_columns, view_of
+from rydjax.measurement._interface import (
+    Measurement,
+    Measurements,
+    as_measurement,
+    key_at,
+    map_columns,
+    view_of,
+)
 from rydjax.physics import pauli
 from rydjax.physics.states import as_state, count_atoms
 
@@ -18,7 +25,7 @@ def expect(
     observables: str | Iterable[str],
     state: Numeric,
     *,
-    measurement: Measurement | None = None,
+    measurement: Measurements = None,
     key: PRNGKeyArray | None = None,
 ) -> Any:
     """The values of Pauli strings in one ket or density matrix. Use `jax.vmap` for a stack.
@@ -26,7 +33,8 @@ def expect(
     Args:
         observables: One string or several, spelt like "X0 Z3" or "XIIZ".
         state: A ket or a density matrix.
-        measurement: A protocol from `rj.measurement`; the default is exact.
+        measurement: A protocol from `rj.measurement`; the default is exact. A list of protocols
+            gives a list of results.
         key: The random key of the shots. Using a key again repeats the noise.
 
     Returns:

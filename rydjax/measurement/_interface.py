@@ -1,7 +1,8 @@
 """What `expect` and the reservoirs ask of a measurement, and what it returns."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import equinox as eqx
 import jax
@@ -83,11 +84,42 @@ class Exact(Measurement):
         return None
 
 
-def as_measurement(measurement: Measurement | None, strings: tuple[str, ...]) -> Measurement:
+class Several(Measurement):
+    """Independent measurements of the same states. Each result is a list with one for each."""
+
+    parts: list[Measurement]
+
+    def measure(self, strings: tuple[str, ...], state: View, key: Any) -> Any:
+        keys = [None] * len(self.parts) if key is None else jax.random.split(key, len(self.parts))
+        return [part.measure(strings, state, k) for part, k in zip(self.parts, keys, strict=True)]
+
+    def shown_axes(self) -> tuple[bool, bool]:
+        return True, True  # as far as callers that need one plain row per state can tell
+
+    def working_bytes(self, strings: tuple[str, ...], mixed: bool) -> int:
+        return sum(part.working_bytes(strings, mixed) for part in self.parts)
+
+    def output_bytes(self, strings: tuple[str, ...]) -> int:
+        return sum(part.output_bytes(strings) for part in self.parts)
+
+    def keys(self, key: PRNGKeyArray | None, rows: tuple[int, ...]) -> Any:
+        random = [part for part in self.parts if not isinstance(part, Exact)]
+        return random[0].keys(key, rows) if random else None
+
+    def arrange(self, estimate: Any, rows: int) -> Any:
+        return [part.arrange(x, rows) for part, x in zip(self.parts, estimate, strict=True)]
+
+
+Measurements: TypeAlias = Measurement | Sequence[Measurement | None] | None
+
+
+def as_measurement(measurement: Measurements, strings: tuple[str, ...]) -> Measurement:
+    if isinstance(measurement, Sequence) and not isinstance(measurement, str) and measurement:
+        return Several([as_measurement(part, strings) for part in measurement])
     if measurement is None:
         return Exact()
     _checks.instance(measurement, Measurement, "measurement")
-    return measurement.checked(strings)
+    return cast(Measurement, measurement).checked(strings)
 
 
 def key_at(row_key: Any, probe: Array | int) -> PRNGKeyArray | None:
@@ -97,6 +129,8 @@ def key_at(row_key: Any, probe: Array | int) -> PRNGKeyArray | None:
 
 def map_columns(function: Any, result: Any) -> Any:
     """Apply `function` to the parts of an arranged result that have a column per observable."""
+    if isinstance(result, list):
+        return [map_columns(function, part) for part in result]
     if not isinstance(result, Estimate):
         return function(result)
     return result._replace(values=function(result.values), errors=function(result.errors))

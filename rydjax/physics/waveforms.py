@@ -197,7 +197,9 @@ class Function(Waveform):
                 "and jax.numpy.where instead of `if`."
             ) from error
         # Traced values that the function captures have to travel as leaves.
-        self.function = _checks.as_pytree(explicit if _checks.is_traced(explicit) else function)
+        function = _checks.as_pytree(explicit if _checks.is_traced(explicit) else function)
+        only_arrays = all(map(eqx.is_array_like, jax.tree.leaves(function)))
+        self.function = function if only_arrays else _ArraysOf(function)
 
     def __check_init__(self) -> None:
         if len(self.shape) > 1:
@@ -232,6 +234,25 @@ class Function(Waveform):
     @property
     def is_polynomial(self) -> bool:
         return False
+
+
+class _ArraysOf(eqx.Module):
+    """A callable pytree, such as a neural network, whose other leaves are made static."""
+
+    arrays: Any
+    rest: Any = eqx.field(static=True)
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.arrays, rest = eqx.partition(function, eqx.is_array)
+        leaves, structure = jax.tree.flatten(rest)
+        self.rest = structure, tuple(leaves)
+
+    @property
+    def func(self) -> Any:
+        return eqx.combine(self.arrays, jax.tree.unflatten(*self.rest))
+
+    def __call__(self, *arguments: Array) -> Any:
+        return self.func(*arguments)
 
 
 class Combination(Waveform):

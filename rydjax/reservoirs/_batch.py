@@ -14,6 +14,8 @@ from rydjax._checks import Numeric
 from rydjax._estimates import Estimate, average
 from rydjax.measurement._interface import (
     Measurement,
+    Measurements,
+    Several,
     View,
     as_measurement,
     key_at,
@@ -102,7 +104,7 @@ def prepare(
     state: Numeric | None,
     positions: Numeric | None,
     carried: bool,
-    measurement: Measurement | None = None,
+    measurement: Measurements = None,
     key: PRNGKeyArray | None = None,
     inject: Numeric | None = None,
     sites: Iterable[int] | None = None,
@@ -170,8 +172,10 @@ def _unravel(evolution: Evolution, samples: Sample, keys: Array) -> Sample:
     """Repeat each realisation for each of its trajectories."""
     solver, shape = evolution.solver, samples.system.c6.shape
     assert isinstance(solver, Trajectories)
-    if getattr(evolution.measurement, "record", False):
-        raise ValueError("`record` must be False with Trajectories, which return only means.")
+    if isinstance(evolution.measurement, Several) or getattr(
+        evolution.measurement, "record", False
+    ):
+        raise ValueError("With Trajectories, `measurement` must be one protocol, without `record`.")
     systems, times = flatten_rows(samples.system), evolution.times.ravel()
     paths: Any = solver.paths(evolution.layout, systems, times, keys.reshape(-1, 2))  # type: ignore
     paths = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]).swapaxes(1, 2), paths)

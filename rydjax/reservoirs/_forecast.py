@@ -58,7 +58,8 @@ def forecast(
     predict = getattr(readout, "predict", readout)
     if not callable(predict):
         raise ValueError(f"`readout` must be a fitted readout or a function, got {readout!r:.80}.")
-    lowest, highest = _checks.as_array((-np.inf, np.inf) if bounds is None else bounds, "bounds")
+    edges = (-np.inf, np.inf) if bounds is None else bounds
+    lowest, highest = (_checks.as_array(edge, "bounds") for edge in edges)
     highest = _checks.unless(~(lowest <= highest).all(), highest, "`bounds` must be in order.")
     state = None if state is None else as_state(state, reservoir.system.n_atoms, positive=True)
     if carried and len(history) > 1:
@@ -92,7 +93,7 @@ class _Carry(NamedTuple):
 class _Loop(eqx.Module):
     reservoir: Reservoir
     evolution: Evolution
-    predict: Callable[[Array], Array]
+    predict: Callable[..., Any]
     state: Array | None
     lowest: Array
     highest: Array
@@ -133,7 +134,7 @@ def _run_block(
         return carry, (carry.window[-1], jnp.zeros((), int))
 
     def step(carry: _Carry, row: tuple) -> tuple[_Carry, tuple[Array, Array]]:
-        return lax.cond(row[0] < valid, loop.step, idle, carry, row[1])
+        return lax.cond(row[0] < valid, lambda *x: loop.step(*x), idle, carry, row[1])
 
     carry, outputs = lax.scan(step, carry, (jnp.arange(len(rows[0])), rows[1]))
     return carry, *outputs

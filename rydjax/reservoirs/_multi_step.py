@@ -12,7 +12,8 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from rydjax._checks import Numeric
 from rydjax._chunks import map_chunks, scan_chunks, vectorise
 from rydjax._memory import chunk_size
-from rydjax.measurement import Estimate, Measurement
+from rydjax.measurement import Estimate
+from rydjax.measurement._interface import Measurements
 from rydjax.reservoirs._batch import Evolution, Sample, flatten_rows, prepare
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.solvers import Trajectories
@@ -30,7 +31,7 @@ def multi_step(
     state: Numeric | None = None,
     *,
     positions: Numeric | None = None,
-    measurement: Measurement | None = None,
+    measurement: Measurements = None,
     key: PRNGKeyArray | None = None,
     distributed: bool = False,
 ) -> tuple[Any, Array]:
@@ -46,7 +47,8 @@ def multi_step(
             use instead of the system's positions. The results, and `state` if given, then have
             a leading axis of realisations.
         measurement: A protocol from `rj.measurement`; the default is exact. Its axes of shot counts
-            and repetitions come first. Shot noise touches the features, never the state.
+            and repetitions come first. A list of protocols gives a list of results.
+            Shot noise touches the features, never the state.
         key: The random key of the shots. Row i draws from `fold_in(key, i)`, counting through the
             realisations; or give one key per row. Using a key again repeats the noise.
         distributed: Share the realisations among the processes of `jax.distributed`, each of which

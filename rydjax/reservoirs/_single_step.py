@@ -13,7 +13,8 @@ from jaxtyping import Array, PRNGKeyArray
 from rydjax._checks import Numeric
 from rydjax._chunks import map_chunks, vectorise
 from rydjax._memory import chunk_size
-from rydjax.measurement import Estimate, Measurement
+from rydjax.measurement import Estimate
+from rydjax.measurement._interface import Measurements
 from rydjax.physics.states import embed
 from rydjax.reservoirs._batch import Evolution, Sample, flatten_rows, prepare
 from rydjax.reservoirs._reservoir import Reservoir
@@ -28,7 +29,7 @@ def single_step(
     inject: Numeric | None = None,
     sites: Iterable[int] | None = None,
     positions: Numeric | None = None,
-    measurement: Measurement | None = None,
+    measurement: Measurements = None,
     key: PRNGKeyArray | None = None,
     distributed: bool = False,
 ) -> Any:
@@ -46,7 +47,7 @@ def single_step(
             use instead of the system's positions. The features, and `state` if given, then have
             a leading axis of realisations.
         measurement: A protocol from `rj.measurement`; the default is exact. Its axes of shot counts
-            and repetitions come first.
+            and repetitions come first. A list of protocols gives a list of results.
         key: The random key of the shots. Row i draws from `fold_in(key, i)`, counting through the
             realisations; or give one key per row. Using a key again repeats the noise.
         distributed: Share the samples among the processes of `jax.distributed`, each of which must

@@ -176,7 +176,7 @@ def _sum(series: _Series) -> Array:
 
 def _pull_back(varied: _Series, fixed: _Series, output: Array, cotangent: Array) -> _Series:
     pulled = _cotangents(eqx.combine(varied, fixed), cotangent)
-    return _Series(*(None if x is None else y for x, y in zip(varied, pulled, strict=True)))
+    return _Series._make(None if x is None else y for x, y in zip(varied, pulled, strict=True))
 
 
 @_side_by_side
@@ -209,5 +209,5 @@ def _cotangents(series: _Series, cotangent: Array) -> _Series:
     start = highest, pairs, [jnp.zeros_like(kets)] * (1 + parts)
     total, divisor, visited = _clenshaw(series, cotangent, _times_i(cotangent), visit, start)
     diagonal, *flips = visited[2]
-    changes = total, diagonal, jnp.stack([overlap.sum(axis=0) for overlap in flips])
-    return _Series(*(x / divisor for x in changes), jnp.zeros_like(series.argument), series.pairs)
+    flips = jnp.stack([overlap.sum(axis=0) for overlap in flips])
+    return series._replace(kets=total / divisor, diagonal=diagonal / divisor, flips=flips / divisor)

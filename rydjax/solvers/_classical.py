@@ -132,4 +132,4 @@ class ClassicalSpins(Solver):
 
 
 def _matrices(spins: Float[Array, "atoms 3"]) -> Array:
-    return (_PAULIS[:1] + spins @ _PAULIS[1:]).reshape(-1, 2, 2) / 2
+    return (jnp.matmul(spins, _PAULIS[1:]) + _PAULIS[:1]).reshape(-1, 2, 2) / 2

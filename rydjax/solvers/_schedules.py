@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from rydjax.physics.rydberg import RydbergArray, sum_over_excited
 from rydjax.solvers import _generators, _timeline
@@ -138,7 +138,8 @@ class _Varying(Schedule):
         tables = _tables(self.layout, self.interactions, lengths, turns)
         terms = _generators.powers(generators)
         factors, inverses = _factors(self.layout, np.ones((len(terms), 1)), terms[:, None])
-        return Step(Operators(tables, factors), inverses, (jnp.arange(len(tables)),) * 2)
+        stage = jnp.arange(len(tables))
+        return Step(Operators(tables, factors), inverses, (stage, stage))
 
     def leaving(self) -> Array:
         lengths, turns, _ = self._describe(self.count - 1)
@@ -157,7 +158,7 @@ class _Varying(Schedule):
             shift = _generators.generators(now, self.layout.mixed).shift
             return jnp.broadcast_to(now.detuning + shift, atoms)
 
-        def one_map(time: Array, weight: Array, is_remainder: Array) -> tuple[Array, Array]:
+        def one_map(time: Array, weight: ArrayLike, is_remainder: ArrayLike) -> tuple[Array, Array]:
             now = self.system.on_piece(time, passed)
             main, remainder, _ = _generators.generators(now, self.layout.mixed)
             exponent = size * weight * jnp.where(is_remainder, remainder, main)
@@ -182,7 +183,9 @@ def _tables(
     return layout.table(sum_over_excited(turns) - lengths[:, None] * energies[None])
 
 
-def _factors(layout: RealLayout, series: Array, terms: Array) -> tuple[list[Array], list[Array]]:
+def _factors(
+    layout: RealLayout, series: ArrayLike, terms: Array
+) -> tuple[list[Array], list[Array]]:
     """The factors of exponentials, summed from their series' terms, and those of their inverses."""
     signs = (-1.0) ** np.arange(len(terms)).reshape(-1, *[1] * (terms.ndim - 1))
     forward, backward = (

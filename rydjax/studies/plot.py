@@ -87,16 +87,23 @@ def band(
     values: Numeric,
     *,
     errors: Numeric | None = None,
+    quartiles: bool = False,
     ax: "Axes | None" = None,
     **style: Any,
 ) -> "Axes":
-    """The mean of `values[i, ...]` at `x[i]`, in a band of `errors` or one standard deviation."""
+    """The mean of `values[i, ...]` at `x[i]`, in a band of `errors` or one standard deviation.
+
+    With `quartiles`, the median in the band from the first quartile to the third.
+    """
     x = np.asarray(x)
     ax, samples = _axes(ax), _along(x, values, "values")
-    mean = samples.mean(axis=-1)
+    centre = samples.mean(axis=-1)
     width = samples.std(axis=-1) if errors is None else _along(x, errors, "errors").mean(axis=-1)
-    (line,) = ax.plot(x, mean, **style)
-    ax.fill_between(x, mean - width, mean + width, color=line.get_color(), alpha=0.25, linewidth=0)
+    lower, upper = centre - width, centre + width
+    if quartiles:
+        lower, centre, upper = np.nanpercentile(samples.filled(np.nan), [25, 50, 75], axis=-1)
+    (line,) = ax.plot(x, centre, **style)
+    ax.fill_between(x, lower, upper, color=line.get_color(), alpha=0.25, linewidth=0)
     return ax
 
 

@@ -18,6 +18,7 @@ from rydjax import _checks
 from rydjax._checks import Numeric
 from rydjax._linearise import refuse_gradients
 from rydjax.measurement import Measurement
+from rydjax.measurement._shots import NO_GRADIENT
 from rydjax.physics import pauli, states
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork

@@ -23,7 +23,8 @@ parser.add_argument("--architecture", choices=["single_step", "multi_step"], def
 parser.add_argument("--atoms", type=int, default=4)
 parser.add_argument("--shots", type=int, default=200_000)
 parser.add_argument("--samples", type=int, default=400, help="to design on; the test has twice")
-parser.add_argument("--starts", type=int, default=100, help="random starts to pick the best from")
+parser.add_argument("--starts", type=int, default=100, help="random designs to start with")
+parser.add_argument("--candidates", type=int, default=1, help="of those, to train briefly")
 parser.add_argument("--steps", type=int, default=200)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--output", type=Path, default=Path("results"))
@@ -36,11 +37,19 @@ MIN_SPACING = 0.8
 SOLVER = rj.solvers.SplitStep(1e-3, precision="single")  # shot noise is above 2e-3
 rng, key = np.random.default_rng(options.seed), jax.random.key(options.seed)
 paper = paper_reservoir(ATOMS, solver=SOLVER)
-# Where random designs are drawn, and which atoms take the input.
-ranges, widest, sites = LIMITS, 4.0, None
+# Where random designs are drawn, for training and for the search alike.
 if options.task == "product":  # only interacting atoms can multiply three inputs
-    ranges, widest = {"detuning": (-3, 1), "scale": (0.5, 2)}, 1.4
-    sites = [0, 1, 3, 4] if ATOMS > 4 and not CARRIED else None  # a rhombus
+    ranges = LIMITS | {"spacing": (1, 1.4), "detuning": (-3, 1), "scale": (0.5, 2)}
+elif CARRIED:
+    ranges = LIMITS | {"spacing": (1, 4)}
+else:  # a cubic is best imitated by lone atoms after more than one Rabi cycle
+    ranges = {
+        "spacing": (2, 4),
+        "rabi": (1.6, 2),
+        "times": (4, 5),
+        "detuning": (-1, 1),
+        "scale": (0, 1.5),
+    }
 
 if CARRIED:
     observables, shots = paper.observables, options.shots
@@ -54,31 +63,37 @@ budget = rj.measurement.DerandomizedShadow(shots)
 def series(samples):
     """Inputs, their windows, and the targets."""
     u = rng.uniform(-1, 1, WASHOUT + samples)
-    if options.task == "narma":
-        past, targets = rj.windows(u, 10 if CARRIED else ATOMS), rj.tasks.narma(u)
-    else:  # u[m] u[m−1] u[m−3]
-        past = rj.windows(u, 4)
-        targets = past[:, 3] * past[:, 2] * past[:, 0]
+    past = rj.windows(u, 10 if CARRIED else ATOMS)
+    targets = (
+        rj.tasks.narma(u) if options.task == "narma" else rj.windows(u, 4)[:, [0, 2, 3]].prod(1)
+    )
     return u if CARRIED else past, past, targets
 
 
 def random_design():
     """From uniform arrays to ones whose atoms all differ, and from blockade to no interaction."""
 
-    def per_atom(name, size=ATOMS):
-        common, own = rng.uniform(*ranges[name]), rng.uniform(*ranges[name], size)
+    def log_uniform(name):
+        low, high = ranges[name]
+        return low * (high / low) ** rng.random()
+
+    def per_atom(name):
+        common, own = rng.uniform(*ranges[name]), rng.uniform(*ranges[name], ATOMS)
         return common + max(rng.uniform(-1, 1), 0) * (own - common)
 
     positions = np.asarray(rj.lattices.triangular())[:ATOMS] + rng.normal(0, 0.1, (ATOMS, 2))
     closest = np.max(rj.RydbergArray(positions).interactions()) ** (-1 / 6)
-    positions *= MIN_SPACING / closest * widest ** rng.random()
+    positions *= MIN_SPACING / closest * log_uniform("spacing")
     # A multi-step reservoir has to forget, so it gets a decay of adjustable rate.
     jumps = [rj.noise.decay(2 * rng.random(ATOMS) * rng.random())] if CARRIED else []
-    system = rj.RydbergArray(positions, rng.uniform(0, 2), per_atom("detuning"), jumps=jumps)
-    encoding = rj.encodings.LocalDetuning(
-        per_atom("scale", len(sites or positions)) * rng.random(), sites
+    system = rj.RydbergArray(
+        positions, rng.uniform(*ranges["rabi"]), per_atom("detuning"), jumps=jumps
     )
-    return rj.Reservoir(system, encoding, 0.5 * 10 ** rng.random(), observables, solver=SOLVER)
+    scale = per_atom("scale") * rng.random()
+    if options.task == "product":  # some inputs only distract
+        scale *= rng.random(ATOMS) < 0.6
+    encoding = rj.encodings.LocalDetuning(scale)
+    return rj.Reservoir(system, encoding, log_uniform("times"), observables, solver=SOLVER)
 
 
 def features_of(reservoir, inputs, measurement, key):
@@ -107,22 +122,29 @@ def try_one():
     return float(validation_error(design)), design
 
 
+def train(design, steps):
+    return rj.train(
+        design,
+        inputs,
+        targets,
+        ["positions", *LIMITS],
+        architecture=getattr(rj, options.architecture),
+        measurement=budget,
+        key=key,
+        limits=LIMITS,
+        min_spacing=MIN_SPACING,
+        steps=steps,
+        washout=WASHOUT,
+    )
+
+
 began = time.perf_counter()
-tried = [try_one() for _ in range(options.starts)]
-searching = time.perf_counter()
-trained = rj.train(
-    min(tried, key=lambda pair: pair[0])[1],
-    inputs,
-    targets,
-    ["positions", *LIMITS],
-    architecture=getattr(rj, options.architecture),
-    measurement=budget,
-    key=key,
-    limits=LIMITS,
-    min_spacing=MIN_SPACING,
-    steps=options.steps,
-    washout=WASHOUT,
-)
+tried = sorted((try_one() for _ in range(options.starts)), key=lambda pair: pair[0])
+searching, start = time.perf_counter(), tried[0][1]
+if options.candidates > 1:  # the landscape has many local minima
+    brief = [train(design, 20) for _, design in tried[: options.candidates]]
+    start = min(brief, key=lambda result: result.history.min()).reservoir
+trained = train(start, options.steps)
 ended = time.perf_counter()
 while time.perf_counter() - ended < ended - searching:  # the search goes on from the same starts
     tried.append(try_one())

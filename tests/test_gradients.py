@@ -208,3 +208,22 @@ def test_a_long_runs_gradient_is_the_same_in_groups_and_its_memory_grows_slowly(
     monkeypatch.setattr("rydjax._chunks._KEPT_BYTES", 2**20)
     assert compiled(11)(1.0) == pytest.approx(whole, rel=1e-9)
     assert compiled(1600).memory_analysis().temp_size_in_bytes < 250 * 8 * 4**8
+
+
+@pytest.mark.parametrize("precision", ["double", "single"])
+def test_a_lone_large_ket_and_its_gradient(precision):
+    solver = rj.solvers.SplitStep(precision=precision)
+
+    def system(p):
+        return paper_array(8).replace(jumps=(), rabi=p[0], detuning=p[1], phase=p[2])
+
+    def value(p):
+        return rj.evolve(system(p), p[3], observables="YIIXIIIZ", solver=solver)
+
+    def exact(p):
+        return reference.expect(["YIIXIIIZ"], reference.evolve(system(p), p[3]))[0]
+
+    point = np.array([1.2, -0.5, 0.4, 2.0])
+    found, slopes = jax.jit(jax.value_and_grad(value))(point)
+    assert found == pytest.approx(exact(point), abs=solver.tolerance)
+    assert_allclose(slopes, differences(exact, point), atol=10 * solver.tolerance)

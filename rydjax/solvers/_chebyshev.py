@@ -1,10 +1,9 @@
-"""Kets of small closed arrays under constant fields, by a Chebyshev series in the Hamiltonian.
+"""Kets of closed arrays under constant fields, by a Chebyshev series in the Hamiltonian.
 
 With Ht = centre + zh and the spectrum of h within ±1, exp(−izh) = Σ (2 − δₖ₀) (−i)ᵏ Jₖ(z) Tₖ(h).
 The error is known beforehand, so nothing is run twice. In the frame where the drive is along X, h
 is real, and the real and imaginary parts of all samples become the columns of one matrix. Flipping
-an atom then only permutes its rows, which is several times as fast as a split stage for as long as
-the matrix fits the cache.
+an atom then only permutes its rows, which for a batch is several times as fast as a split stage.
 """
 
 from collections.abc import Callable
@@ -26,7 +25,7 @@ from rydjax.solvers import _control
 from rydjax.solvers._interface import Reader
 from rydjax.solvers._layouts import RealLayout
 
-_MOST_ATOMS = 13
+_FOLD = 2**4  # basis states that join the columns of a lone ket
 _TERMS_PER_STEP = 12  # what counts as a step toward `max_steps`, and in rounding errors
 
 
@@ -43,8 +42,12 @@ class _Series(NamedTuple):
     """Half the highest order."""
 
 
+class _Folded(_Series):
+    """The last atoms' states are columns too, since short rows do not vectorise."""
+
+
 def applies(layout: RealLayout, system: RydbergArray) -> bool:
-    return not layout.mixed and system.is_constant and layout.atoms <= _MOST_ATOMS
+    return not layout.mixed and system.is_constant
 
 
 def propagate(
@@ -119,16 +122,37 @@ def _side_by_side(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     return joined
 
 
-def _flipped(kets: Array, parts: int) -> list[Array]:
-    """Xᵢ applied to the columns, for each atom, or summed if there is to be one part."""
-    rows = lax.iota(np.uint32, len(kets))
-    terms = [take(kets, rows ^ (1 << bit)) for bit in reversed(range(len(kets).bit_length() - 1))]
-    return [reduce(jnp.add, terms)] if parts == 1 else terms
+def _fold(series: _Series) -> _Series:
+    (size, columns), (kets, diagonal, *by_column) = series.kets.shape, series
+    if len(series.flips) > 1 or columns > 4 or size < _FOLD**2:
+        return series
+    rows = (x.reshape(size // _FOLD, -1) for x in (kets, diagonal))
+    return _Folded._make([*rows, *(jnp.tile(x, _FOLD) for x in by_column)])
+
+
+def _flipped(series: _Series, kets: Array) -> list[Array]:
+    """Xᵢ applied to the columns, for each atom, or summed if the atoms share their drive."""
+    if not isinstance(series, _Folded):
+        terms = _row_flips(kets, len(kets))
+        return terms if len(series.flips) > 1 else [reduce(jnp.add, terms)]
+    # One product flips the folded atoms. Another flips the first ones, whose rows are far apart.
+    one_flip = np.bitwise_count(np.arange(_FOLD)[:, None] ^ np.arange(_FOLD)[None]) == 1
+    first, last = (np.kron(one_flip, np.eye(n)) for n in (1, kets.shape[1] // _FOLD))
+    times = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+    ends = times(first.astype(kets.dtype), kets.reshape(_FOLD, -1)).reshape(kets.shape)
+    ends += times(kets, last.astype(kets.dtype))
+    return [reduce(jnp.add, _row_flips(kets, len(kets) // _FOLD), ends)]
+
+
+def _row_flips(matrix: Array, below: int) -> list[Array]:
+    """The matrix with each bit of its row index flipped that is below a limit, highest first."""
+    rows = lax.iota(np.uint32, len(matrix))
+    return [take(matrix, rows ^ (1 << bit)) for bit in reversed(range(below.bit_length() - 1))]
 
 
 def _next(series: _Series, current: Array, previous: Array) -> Array:
     """Chebyshev's recurrence, in either direction."""
-    terms = map(jnp.multiply, series.flips[:, None], _flipped(current, len(series.flips)))
+    terms = map(jnp.multiply, series.flips[:, None], _flipped(series, current))
     return reduce(jnp.add, terms, series.diagonal * current - previous)
 
 
@@ -170,8 +194,9 @@ def _clenshaw(
 
 @_side_by_side
 def _sum(series: _Series) -> Array:
+    shape, series = series.kets.shape, _fold(series)
     total, divisor, _ = _clenshaw(series, series.kets, -_times_i(series.kets), lambda *_: (), ())
-    return total / divisor
+    return (total / divisor).reshape(shape)
 
 
 def _pull_back(varied: _Series, fixed: _Series, output: Array, cotangent: Array) -> _Series:
@@ -180,11 +205,13 @@ def _pull_back(varied: _Series, fixed: _Series, output: Array, cotangent: Array)
 
 
 @_side_by_side
-def _cotangents(series: _Series, cotangent: Array) -> _Series:
+def _cotangents(given: _Series, cotangent: Array) -> _Series:
     """The change of the sum is Σ (1 − δₖ₀/2) bₖ₊₁ · d(2h) · Tₖ ψ, with b summed on the cotangent.
 
     No Tₖ ψ is stored: they are made again on the way down.
     """
+    series = _fold(given)
+    cotangent = cotangent.reshape(series.kets.shape)
 
     def ascend(_: Array, kets: tuple[Array, Array]) -> tuple[Array, Array]:
         even = _next(series, kets[1], kets[0])
@@ -199,7 +226,10 @@ def _cotangents(series: _Series, cotangent: Array) -> _Series:
         overlaps = [
             total + upper * from_odd + lower * from_even
             for total, from_odd, from_even in zip(
-                overlaps, [odd, *_flipped(odd, parts)], [even, *_flipped(even, parts)], strict=True
+                overlaps,
+                [odd, *_flipped(series, odd)],
+                [even, *_flipped(series, even)],
+                strict=True,
             )
         ]
         return (even, odd), left - 1, overlaps
@@ -208,6 +238,8 @@ def _cotangents(series: _Series, cotangent: Array) -> _Series:
     highest = lax.fori_loop(0, pairs, ascend, (kets, _next(series, kets, 0 * kets) / 2))
     start = highest, pairs, [jnp.zeros_like(kets)] * (1 + parts)
     total, divisor, visited = _clenshaw(series, cotangent, _times_i(cotangent), visit, start)
-    diagonal, *flips = visited[2]
+    total, diagonal, *flips = (
+        (x / divisor).reshape(given.kets.shape) for x in (total, *visited[2])
+    )
     flips = jnp.stack([overlap.sum(axis=0) for overlap in flips])
-    return series._replace(kets=total / divisor, diagonal=diagonal / divisor, flips=flips / divisor)
+    return given._replace(kets=total, diagonal=diagonal, flips=flips)

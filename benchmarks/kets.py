@@ -149,7 +149,7 @@ def emu_sv(job):
     return run
 
 
-TOLERANCES = [1e-3, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7, 1e-8]
+TOLERANCES = [1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7, 1e-8]
 METHODS = {"qutip": ["vern7", "vern9"], "dynamiqs": ["Tsit5", "Dopri8"], "emu_sv": [5, 10]}
 
 

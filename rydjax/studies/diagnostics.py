@@ -96,7 +96,7 @@ def convergence(
 
 
 def _distance_between(layout: Layout, packed: Array, _: object) -> Array:
-    return _trace_distance(*(layout.unpack(state).astype(complex) for state in packed))
+    return _trace_distance(*map(layout.unpack, packed)).astype(float)
 
 
 def washout_length(distances: Numeric, threshold: Numeric = 0.01) -> Int[Array, ""]:

@@ -1,6 +1,7 @@
 """Turn what users pass into arrays, and refuse what is wrong with a clear message."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any, TypeAlias, TypeVar
@@ -52,6 +53,12 @@ def unless(failed: Any, value: Any, message: str) -> Any:
     if failed:
         raise ValueError(message)
     return value
+
+
+def reason_of(error: Exception) -> str | None:
+    """The message of a check that failed in a compiled program, without the stack around it."""
+    found = re.search(r"EquinoxRuntimeError: (.*)", str(error))
+    return found and found[1]
 
 
 def require(value: Any, holds: Callable[[Any], Any], name: str, expected: str) -> Any:

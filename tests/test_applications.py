@@ -141,3 +141,11 @@ def test_queras_santa_fe_embedding():
     atoms = rj.RydbergArray(rj.lattices.chain(10, 10.0), rabi=mhz, c6=862690 * mhz)
     found = rj.single_step(rj.Reservoir(atoms, LocalDetuning(-6), 0.5, rj.paulis(10, "Z")), window)
     assert_allclose(found[0, :4], [-0.77139, -0.0698057, 0.113474, 0.144195], atol=1e-5)
+
+
+def test_classical_spins_refuse_what_they_would_get_wrong():
+    pair, solver = rj.RydbergArray([0, 1]), rj.solvers.ClassicalSpins()
+    with pytest.raises(ValueError, match="must be linear"):
+        rj.qelm.features(pair, 1, [[0, 1]], solver=solver)
+    with pytest.raises(RuntimeError, match="needs a product ket"):
+        rj.evolve(pair, 1, [0.6, 0, 0, 0.8], solver=solver)

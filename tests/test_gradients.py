@@ -133,7 +133,7 @@ def test_forward_mode_and_second_derivatives(noisy):
 
     point = np.array([0.1, 1.0, -0.5, 0.3, 0.95, 2.0, 0.4])
     assert_allclose(jax.jit(jax.jacfwd(value))(point), differences(exact, point), atol=1e-4)
-    curvature = jax.jit(lambda p: jax.jvp(jax.grad(value), (p,), (np.eye(7)[1],))[1])(point)
+    curvature = jax.jit(jax.hessian(value))(point)[1]
     expected = differences(lambda p: differences(exact, p)[1], point, 1e-3)
     assert_allclose(curvature, expected, atol=1e-3)
 
@@ -227,3 +227,21 @@ def test_a_lone_large_ket_and_its_gradient(precision):
     found, slopes = jax.jit(jax.value_and_grad(value))(point)
     assert found == pytest.approx(exact(point), abs=solver.tolerance)
     assert_allclose(slopes, differences(exact, point), atol=10 * solver.tolerance)
+
+
+def test_gradient_of_a_batch_whose_samples_check_their_own_errors():
+    """With as many samples as times, swapped axes would go unnoticed by their shapes."""
+    inputs, times = np.array([0.5, 2.0]), [0.7, 1.5]
+    weights = np.array([[1, 2], [-3, 5]])
+
+    def value(gain):
+        reservoir = rj.Reservoir(paper_array(2), lambda s, x: s.replace(rabi=gain * x), times, "ZI")
+        return jnp.sum(weights * rj.single_step(reservoir, inputs))
+
+    def exact(gain):
+        systems = [paper_array(2).replace(rabi=gain[0] * x) for x in inputs]
+        states = [reference.evolve(system, time) for system in systems for time in times]
+        return weights.ravel() @ np.ravel([reference.expect(["ZI"], state) for state in states])
+
+    expected = exact([1.0]), differences(exact, np.ones(1))[0]
+    assert_allclose(jax.jit(jax.value_and_grad(value))(1.0), expected, atol=2e-4)

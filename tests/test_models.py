@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import equinox as eqx
@@ -116,3 +117,17 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         rj.save(path, RESERVOIR.replace(times=9))
     assert rj.load(path)[0].times == 2
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_operators_labels_and_bound_arguments_survive(tmp_path):
+    def drive(system, x, gain=1.0):
+        return system.replace(rabi=gain * x)
+
+    solver, bound = rj.solvers.Dynamiqs(hamiltonian=np.diag([0, 1, 2, 5])), partial(drive, gain=3.0)
+    classifier = rj.Classifier(models()[0][1], (b"a", b"b"))
+    rj.save(tmp_path / "model", RESERVOIR.replace(encoding=bound, solver=solver), classifier)
+    reservoir, classifier = rj.load(tmp_path / "model", {partial(drive, gain=3.0)})
+    assert_array_equal(reservoir.solver.hamiltonian.to_jax(), np.diag([0, 1, 2, 5]))
+    assert classifier.classes == (b"a", b"b")
+    with pytest.raises(ValueError, match="'gain': 3"):
+        rj.load(tmp_path / "model", [drive])

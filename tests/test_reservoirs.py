@@ -205,3 +205,9 @@ def test_plain_noise_takes_no_extra_stages_under_jit():
         lambda x: layouts.append(prepare(reservoir, x, None, None, False).evolution.layout), SERIES
     )
     assert not layouts[0].has_remainder
+
+
+def test_a_long_closed_run_stays_normalised():
+    reservoir = rj.Reservoir(rj.RydbergArray([0, 1, 2]), rj.encodings.LocalDetuning(0.1), 50.0)
+    state = rj.multi_step(reservoir, np.cos(np.arange(500)))[1]
+    assert np.linalg.norm(state) == pytest.approx(1, abs=1e-12)

@@ -49,7 +49,7 @@ def test_the_best_reservoir_is_returned(optimiser):
 
 def test_a_failing_step_keeps_the_work_so_far():
     reservoir = START.replace(solver=rj.solvers.SplitStep(max_steps=10))
-    with pytest.warns(UserWarning, match="stopped early"):
+    with pytest.warns(UserWarning, match="stopped early, at step 1: Reaching a tolerance"):
         result = rj.train(reservoir, X, Y, "detuning", optimiser=optax.adam(1e3))
     assert len(result.history) == 1
     assert_array_equal(result.reservoir.system.detuning, START.system.detuning)
@@ -71,3 +71,13 @@ def test_a_failing_step_keeps_the_work_so_far():
 def test_bad_settings(options, message):
     with pytest.raises(ValueError, match=message):
         rj.train(**{"reservoir": START, "inputs": X, "targets": Y, "trainable": "rabi"} | options)
+
+
+def test_the_duration_stays_within_a_pulse():
+    reservoir = START.replace(encoding=rj.encodings.GlobalDetuning(1.0, 1.0), times=0.98)
+    targets = rj.single_step(
+        reservoir.replace(encoding=rj.encodings.GlobalDetuning(1.0, 3.0), times=3), X
+    )
+    result = rj.train(reservoir, X, targets[:, 1], ["encoding", "times"], steps=5, **SHOTS)
+    assert len(result.history) == 6
+    assert result.reservoir.times <= result.reservoir.encoding.duration == 1

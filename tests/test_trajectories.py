@@ -94,3 +94,11 @@ def test_jit_draws_the_same_and_gradients_are_refused():
         rj.evolve(paper_array(1), 1, solver=Trajectories(2))
     with pytest.raises(ValueError, match="must be a ket"):
         rj.evolve(paper_array(1), 1, np.eye(2) / 2, solver=Trajectories(2), key=KEY)
+
+
+def test_shots_that_miss_an_observable_are_refused():
+    reservoir = rj.Reservoir(
+        paper_array(1), rj.encodings.LocalDetuning(1), 1, solver=Trajectories(9)
+    )
+    with pytest.raises(ValueError, match="must reach every observable"):
+        rj.single_step(reservoir, [0], measurement=rj.measurement.DerandomizedShadow(1), key=KEY)

@@ -207,3 +207,36 @@ def test_a_neural_network_as_a_pulse():
     area = scipy.integrate.quad(lambda t: network(jnp.array(t)), 0, 3)[0]
     z = jax.jit(lambda atom: rj.evolve(atom, 3, observables="Z0"))(rj.RydbergArray([0], network))
     assert z == pytest.approx(np.cos(area), abs=1e-5)
+
+
+def ripple(t, height, frequency, numpy=jnp):
+    return 1 + height * numpy.sin(frequency * t)
+
+
+def bump(t, height, numpy=jnp):
+    return 0.5 + height * numpy.exp(-(((t - 7.826) / 0.186) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("rabi", "detuning"),
+    [((0.0034, 58.4), 0), ((0.44, 36.8), 0), ((0.28, 62.6), 0), ((0, 1), 0.501)],
+    ids=["weak", "strong", "fast", "bump"],
+)
+def test_ripples_and_bumps_are_resolved(rabi, detuning):
+    def velocity(t, ket):
+        drive = ripple(t, *rabi, np) / 2
+        return -1j * np.array([[0, drive], [drive, bump(t, detuning, np)]]) @ ket
+
+    options = {"method": "DOP853", "rtol": 1e-10, "atol": 1e-12, "max_step": 0.05}
+    exact = scipy.integrate.solve_ivp(velocity, (0, 10), [1 + 0j, 0], **options).y[:, -1]
+    atom = rj.RydbergArray([0], Function(ripple, *rabi), Function(bump, detuning))
+    assert pauli_error(rj.evolve(atom, 10), exact) < 1e-5
+
+
+def test_adaptive_solvers_refuse_gradients_of_knots():
+    def z(knot):
+        atom = rj.RydbergArray([0], PiecewiseConstant([0, knot, 3], [1, 0.25]))
+        return rj.evolve(atom, 2, observables="Z0", solver=rj.solvers.ClassicalSpins())
+
+    with pytest.raises(ValueError, match="Only SplitStep"):
+        jax.grad(z)(1.0)

@@ -33,21 +33,27 @@ def choose(reservoir: Reservoir, names: str | Iterable[str]) -> PyTree:
 
 
 class Limits(eqx.Module):
-    """Bounds with the structure of the trained part of a reservoir."""
+    """Bounds with the structure of the trained part of a reservoir. Waveforms last until `end`."""
 
     lower: Reservoir
     upper: Reservoir
     spacing: Float[Array, ""] | None
 
     def __init__(
-        self, reservoir: Reservoir, trained: PyTree, ranges: Ranges, spacing: Numeric | None
+        self,
+        reservoir: Reservoir,
+        trained: PyTree,
+        ranges: Ranges,
+        spacing: Numeric | None,
+        end: float,
     ) -> None:
         paths, values = (eqx.filter(tree, trained) for tree in (_paths(reservoir), reservoir))
         for name in ranges:
             if not any(f".{name}." in path for path in jax.tree.leaves(paths)):
                 raise ValueError(f"`limits` must name parameters that are trained, got {name!r}.")
+        pairs = [*ranges.items(), ("times", (None, end))]
         self.lower, self.upper = (
-            jax.tree.map(lambda path, x, side=side: _bounds(path, x, ranges)[side], paths, values)
+            jax.tree.map(lambda path, x, side=side: _bounds(path, x, pairs)[side], paths, values)
             for side in (0, 1)
         )
         if spacing is not None:
@@ -79,15 +85,19 @@ def _paths(reservoir: Reservoir) -> PyTree:
 
     def spell(path: tuple, leaf: Array) -> str:
         name = f".{jax.tree_util.keystr(path, simple=True, separator='.')}."
-        return name if eqx.is_inexact_array(leaf) and not name.endswith(".knots.") else ""
+        return (
+            name
+            if eqx.is_inexact_array(leaf) and not name.endswith((".knots.", ".duration."))
+            else ""
+        )
 
     return jax.tree.map_with_path(spell, reservoir)
 
 
-def _bounds(path: str, value: Array, ranges: Ranges) -> tuple[Array, Array]:
+def _bounds(path: str, value: Array, ranges: Iterable[tuple[str, Any]]) -> tuple[Array, Array]:
     floor = 0.0 if path == ".times." or path.startswith(".system.jumps.") else -np.inf
     lower, upper = np.full(value.shape, floor), np.full(value.shape, np.inf)
-    for name, pair in ranges.items():
+    for name, pair in ranges:
         if f".{name}." not in path:
             continue
         try:

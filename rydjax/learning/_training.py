@@ -18,7 +18,9 @@ from rydjax.learning._ridge import Readout, fit_ridge
 from rydjax.learning.metrics import nmse
 from rydjax.measurement import Gaussian, Measurement
 from rydjax.measurement._shots import Protocol
+from rydjax.physics import waveforms
 from rydjax.reservoirs._architectures import as_single_measurement, features_of, is_carried
+from rydjax.reservoirs._batch import encode_one
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.reservoirs._single_step import single_step
 
@@ -65,7 +67,7 @@ def train(
             used, with fresh noise at every step.
         key: The random key of that noise.
         limits: A range (lowest, highest) for some of the names; None leaves a side open. Rates and
-            times never go below zero.
+            times never go below zero, nor times beyond the end of a waveform.
         min_spacing: The least distance between two atoms.
         optimiser: Any optax optimiser. The default is Adam, with a rate that decays from 0.05.
         steps: How many updates to make.
@@ -82,7 +84,9 @@ def train(
     )
     key = None if measurement is None else _checks.random_key(key)
     trained = choose(reservoir, trainable)
-    region = Limits(reservoir, trained, limits or {}, min_spacing)
+    example = encode_one(reservoir, reservoir.system, task.inputs[0])[0]
+    end = min((float(wave.end()) for wave in waveforms.among(example.fields)), default=np.inf)
+    region = Limits(reservoir, trained, limits or {}, min_spacing, end)
     values, fixed = eqx.partition(reservoir, trained)
     values, allowed = region.project(values)
     if not allowed:
@@ -116,7 +120,8 @@ def train(
             except RuntimeError as error:
                 if not history:
                     raise
-                warnings.warn(f"Training stopped early, at step {step}: {error}", stacklevel=2)
+                reason = _checks.reason_of(error) or error
+                warnings.warn(f"Training stopped early, at step {step}: {reason}", stacklevel=2)
                 break
             bar.set_postfix_str(f"NMSE {history[-1]:.3g}, best {min(history):.3g}", refresh=False)
             bar.update()

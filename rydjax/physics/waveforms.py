@@ -30,6 +30,8 @@ class Waveform(eqx.Module):
     def __call__(self, times: Numeric) -> Array:
         """The value at a time, or at each of several. A break belongs to the piece it starts."""
         times = _checks.scalar_or_vector(times, "times")
+        beyond = times.max() > self.end() * (1 + 1e-12)
+        times = _checks.unless(beyond, times, "`times` must not be after the last knot.")
 
         def at(time: Array) -> Array:
             return self.on_piece(time, self.breaks() <= time)
@@ -198,8 +200,8 @@ class Function(Waveform):
             ) from error
         # Traced values that the function captures have to travel as leaves.
         function = _checks.as_pytree(explicit if _checks.is_traced(explicit) else function)
-        only_arrays = all(map(eqx.is_array_like, jax.tree.leaves(function)))
-        self.function = function if only_arrays else _ArraysOf(function)
+        only_arrays = all(map(eqx.is_array, jax.tree.leaves(function)))
+        self.function = function if only_arrays else ArraysOf(function)
 
     def __check_init__(self) -> None:
         if len(self.shape) > 1:
@@ -236,7 +238,7 @@ class Function(Waveform):
         return False
 
 
-class _ArraysOf(eqx.Module):
+class ArraysOf(eqx.Module):
     """A callable pytree, such as a neural network, whose other leaves are made static."""
 
     arrays: Any

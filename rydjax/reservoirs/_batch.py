@@ -21,6 +21,7 @@ from rydjax.measurement._interface import (
     key_at,
     map_columns,
 )
+from rydjax.measurement._shots import Protocol
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.states import as_state, as_states
 from rydjax.physics.waveforms import Combination
@@ -112,9 +113,7 @@ def prepare(
     """Check the arguments, encode every input, and let the solver plan its steps."""
     _checks.instance(reservoir, Reservoir, "reservoir")
     solver, atoms = reservoir.solver, reservoir.system.n_atoms
-    times, inputs = check_times(reservoir.times), _checks.table(inputs, "inputs")
-    if isinstance(reservoir.encoding, Spacing):
-        inputs = reservoir.encoding.checked_inputs(reservoir.system, inputs)
+    times, inputs = check_times(reservoir.times), checked_inputs(reservoir, inputs)
     stack = _as_stack(positions, reservoir.system)
     shape = len(stack), len(inputs)
     rows = shape[1:] if positions is None else shape
@@ -144,6 +143,13 @@ def prepare(
         plans = solver.plan(layout, bases, shifts, times.ravel(), states, carried)
         samples = samples._replace(plan=plans)
     return Batch(evolution, samples, states, rows)
+
+
+def checked_inputs(reservoir: Reservoir, inputs: Numeric) -> Array:
+    inputs = _checks.table(inputs, "inputs")
+    if isinstance(reservoir.encoding, Spacing):
+        return reservoir.encoding.checked_inputs(reservoir.system, inputs)
+    return inputs
 
 
 def evolution_for(
@@ -176,6 +182,15 @@ def _unravel(evolution: Evolution, samples: Sample, keys: Array) -> Sample:
         evolution.measurement, "record", False
     ):
         raise ValueError("With Trajectories, `measurement` must be one protocol, without `record`.")
+    protocol = getattr(evolution.measurement, "protocol", evolution.measurement)
+    if (
+        isinstance(protocol, Protocol)
+        and protocol.unhit(evolution.observables, min(protocol.counts)).any()
+    ):
+        raise ValueError(
+            "With Trajectories, the `shots` of each trajectory must reach every observable. "
+            "Use more shots, or RandomShadow."
+        )
     systems, times = flatten_rows(samples.system), evolution.times.ravel()
     paths: Any = solver.paths(evolution.layout, systems, times, keys.reshape(-1, 2))  # type: ignore
     paths = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]).swapaxes(1, 2), paths)

@@ -18,7 +18,7 @@ from rydjax._memory import chunk_size
 from rydjax.measurement import Measurement
 from rydjax.physics.states import as_state
 from rydjax.reservoirs._architectures import as_single_measurement, is_carried
-from rydjax.reservoirs._batch import Evolution, Sample, encode_one, evolution_for
+from rydjax.reservoirs._batch import Evolution, Sample, checked_inputs, encode_one, evolution_for
 from rydjax.reservoirs._multi_step import LONGEST_BLOCK, multi_step
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.reservoirs._single_step import single_step
@@ -100,7 +100,8 @@ class _Loop(eqx.Module):
     carried: bool = eqx.field(static=True)
 
     def encoded(self, window: Array) -> tuple[Any, Array | None]:
-        return encode_one(self.reservoir, self.reservoir.system, _as_input(window, self.carried))
+        x = checked_inputs(self.reservoir, _as_input(window, self.carried)[None])[0]
+        return encode_one(self.reservoir, self.reservoir.system, x)
 
     def step(self, carry: _Carry, key: Array | None) -> tuple[_Carry, tuple[Array, Array]]:
         evolution, (system, shift) = self.evolution, self.encoded(carry.window)

@@ -26,7 +26,7 @@ from rydjax.physics import pauli
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork, Unitary
 from rydjax.physics.states import as_matrices, as_states, embed
-from rydjax.solvers import Solver, SplitStep
+from rydjax.solvers import ClassicalSpins, Solver, SplitStep
 from rydjax.solvers._evolve import as_solver, as_times, checked_run, evolve_checked
 
 System = RydbergArray | SpinNetwork | Unitary
@@ -67,6 +67,10 @@ def features(
     Returns:
         Shape (samples, times, observables), without the axis of times if only one is given.
     """
+    if isinstance(solver, ClassicalSpins):
+        raise ValueError(
+            "`solver` must be linear here, unlike ClassicalSpins. Use single_step(inject=...)."
+        )
     sites = input_sites(system, sites)
     strings = pauli.as_strings(readout_strings(system, sites, observables), system.n_atoms)
     weights = _weights(as_states(states, len(sites)), len(sites))

@@ -80,6 +80,8 @@ def propagate(
         series = _Series(layout.rotate(packed, entering).reshape(2, -1).T, *columns)
         packed = call_with_adjoint(_sum, _pull_back, series).T.ravel()
         packed = layout.rotate(layout.rotate(packed, phase), leaving)
+        # A truncated series is not quite unitary, which would add up over a multi-step run.
+        packed /= lax.stop_gradient(layout.norm(packed)).astype(layout.dtype)
         return packed, read(packed, index)
 
     phases = layout.table(-centre * durations[:, None])
@@ -116,7 +118,7 @@ def _side_by_side(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
 
         # Fused with the transpositions, the work around them would not be vectorised.
         apart = partial(jax.tree.map, lax.optimization_barrier)
-        result = apart(joined(*apart(jax.tree.map(join, apart(list(arguments)), batched))))
+        result = apart(function(*apart(jax.tree.map(join, apart(list(arguments)), batched))))
         return apart(jax.tree.map(separate, result)), jax.tree.map(lambda _: True, result)
 
     return joined

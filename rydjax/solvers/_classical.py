@@ -26,7 +26,11 @@ class _BlochVectors(Layout):
         if state is None:
             return jnp.tile(jnp.array([0.0, 0.0, 1.0]), (self.atoms, 1))
         strings = pauli.as_strings(pauli.paulis(self.atoms, "XYZ", 1), self.atoms)
-        return pauli.expectations(strings, pauli.state_entries(state)).reshape(-1, 3)
+        spins = pauli.expectations(strings, pauli.state_entries(state)).reshape(-1, 3)
+        if self.mixed:
+            return spins
+        message = "ClassicalSpins needs a product ket as `state`. Give others as density matrices."
+        return _checks.unless((spins**2).sum(axis=1).min() < 1 - 1e-4, spins, message)
 
     def unpack(self, packed: Array) -> Array:
         matrices = _matrices(packed)
@@ -59,8 +63,8 @@ class _BlochVectors(Layout):
 class ClassicalSpins(Solver):
     """Mean-field dynamics, as a baseline: the same atoms, fields and noise, without entanglement.
 
-    It is exact when the atoms do not interact. An initial state is replaced by the product of its
-    atoms' states.
+    It is exact when the atoms do not interact. A density matrix to start from is replaced by the
+    product of its atoms' states.
 
     Args:
         tolerance: The error aimed at. Each step is held to a ten-thousandth of it, but classical

@@ -179,7 +179,8 @@ def failures(atoms: int, dtype: np.dtype, limits: Limits) -> list[str]:
         f"Rounding in {dtype} would exceed the tolerance of {limits.tolerance:g} over the steps "
         f"that this evolution takes. {remedy} a larger `tolerance`.",
         "A waveform's function must be finite and smooth between its `knots`, with at most about "
-        "200 oscillations there. Give Function `knots` at its jumps and kinks, or more of them.",
+        "200 oscillations there. Give Function `knots` at its jumps and kinks, and around "
+        "narrow pulses.",
         f"{too_many} the drive or the detuning is fast for this duration. Check the units, {other}",
         f"{too_many} the noise is fast for this duration. Check the jumps' rates, {other}",
         *(

@@ -189,7 +189,6 @@ def _factors(
     """The factors of exponentials, summed from their series' terms, and those of their inverses."""
     signs = (-1.0) ** np.arange(len(terms)).reshape(-1, *[1] * (terms.ndim - 1))
     forward, backward = (
-        jax.vmap(layout.factors)(jnp.tensordot(series, x))
-        for x in (terms, lax.stop_gradient(terms) * signs)
+        jax.vmap(layout.factors)(jnp.tensordot(series, x)) for x in (terms, terms * signs)
     )
     return forward, backward

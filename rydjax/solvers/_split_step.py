@@ -186,4 +186,6 @@ def _recompute_with_tangents(
     def evolve(system: RydbergArray, times: Array, start: Start) -> Array:
         return propagate(layout, system, times, start, steps, lambda state, _: state)[1]
 
-    return eqx.filter_jvp(evolve, primals, tangents)
+    # Under vmap the result must be batched as it is without derivatives.
+    same = _already_computed(*primals, layout=layout, steps=steps, states=states)
+    return same, eqx.filter_jvp(evolve, primals, tangents)[1]

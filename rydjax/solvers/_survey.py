@@ -51,6 +51,8 @@ def survey(system: RydbergArray, times: Float[Array, " times"]) -> Survey:
             for field, power in [(rabi, 1), (detuning, 1), (phase, 0)]
             for order in (1, 2)
         ]
+        if not polynomial:  # however weak a ripple is, no step may pass over a whole period
+            changes += [_highest_frequency(field) / spacing for field in fields]
         extremes = jnp.stack([detuning.min(axis=0), detuning.max(axis=0)])
         return Survey(
             abs(rabi).max(),
@@ -62,6 +64,16 @@ def survey(system: RydbergArray, times: Float[Array, " times"]) -> Survey:
     starts, lengths, _, pieces = _timeline.intervals(system, times)
     found = jax.vmap(one)(starts, lengths, pieces)
     return found._replace(resolved=found.resolved.all())
+
+
+def _highest_frequency(samples: Array) -> Array:
+    """In radians per sample. Each difference of a sine is that many times the one before."""
+    rounding = 1e-12 * abs(samples).max() + 1e-300
+    second, fourth, sixth = (_largest_difference(samples, order) for order in (2, 4, 6))
+    ratios = [
+        (high - rounding) / (low + rounding) for low, high in [(second, fourth), (fourth, sixth)]
+    ]
+    return jnp.sqrt(jnp.maximum(*ratios).clip(0))
 
 
 def _is_smooth(samples: Array) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from rydjax._linearise import refuse_gradients
 from rydjax.physics import waveforms
 from rydjax.physics.rydberg import RydbergArray
 
@@ -58,7 +59,10 @@ def stretch(system: RydbergArray, start: Array, end: Array) -> Stretch:
 def stops(system: RydbergArray, end: Array) -> Array | None:
     """Where an adaptive integrator must end a step, so that it cannot pass over a pulse."""
     smooth = not all(wave.is_polynomial for wave in waveforms.among(system.fields))
-    times = jnp.append(system.breaks(), end * np.linspace(0, 1, 256 * smooth)[1:-1])
+    breaks = refuse_gradients(
+        system.breaks(), "Only SplitStep has gradients with respect to knots."
+    )
+    times = jnp.append(breaks, end * np.linspace(0, 1, 256 * smooth)[1:-1])
     return lax.stop_gradient(jnp.sort(times)) if len(times) else None
 
 

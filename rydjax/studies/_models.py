@@ -96,7 +96,7 @@ def load(path: str | os.PathLike, custom: Iterable[Any] = ()) -> tuple[Reservoir
             arrays = dict(np.load(file, allow_pickle=False))
             model = json.loads(arrays["model"].item())
             if model["format"] <= FORMAT and intact:
-                given = custom if isinstance(custom, list | tuple) else [custom]
+                given = [custom] if callable(custom) else custom
                 return _build(model["content"], arrays, {_name_of(x): x for x in given})
         except _NeedsCode:
             raise
@@ -118,6 +118,12 @@ def _describe(value: Any, arrays: dict[str, Any], custom: dict[str, Any]) -> Any
     """JSON for a value. Its arrays are added to `arrays`, and its user's code to `custom`."""
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if type(value) is bytes:
+        return {"bytes": value.hex()}
+    if isinstance(value, waveforms.ArraysOf):
+        value = value.func
+    if hasattr(value, "to_jax"):  # a constant operator of dynamiqs
+        value = value.to_jax()
     if eqx.is_array(value):
         arrays[name := f"array{len(arrays)}"] = np.asarray(value)
         return {"array": name}
@@ -128,6 +134,8 @@ def _describe(value: Any, arrays: dict[str, Any], custom: dict[str, Any]) -> Any
         described = {name: _describe(field, arrays, custom) for name, field in fields.items()}
         return {"class": _NAMES[type(value)], "arguments": described}
 
+    if not callable(value) and not isinstance(value, eqx.Module):
+        raise ValueError(f"A {type(value).__name__} cannot be saved, got {value!r:.80}.")
     name, structure = _name_of(value), jax.tree.structure(value)
     if custom.setdefault(name, structure) != structure:
         raise ValueError(
@@ -143,6 +151,8 @@ def _build(node: Any, arrays: dict[str, np.ndarray], custom: dict[str, Any]) -> 
         return tuple(_build(item, arrays, custom) for item in node)
     if not isinstance(node, dict):
         return node
+    if "bytes" in node:
+        return bytes.fromhex(node["bytes"])
     if "array" in node:
         return jnp.asarray(arrays[node["array"]])
     if "class" in node:
@@ -165,6 +175,10 @@ def _build(node: Any, arrays: dict[str, np.ndarray], custom: dict[str, Any]) -> 
 
 
 def _name_of(value: Any) -> str:
-    while hasattr(value, "func"):  # a partial application
+    """A partial application is named with those of its arguments that are not saved as leaves."""
+    bound = ""
+    while hasattr(value, "func"):
+        if not isinstance(value, jax.tree_util.Partial):
+            bound += f" with {value.args} and {value.keywords}"
         value = value.func
-    return getattr(value, "__name__", type(value).__name__)
+    return getattr(value, "__name__", type(value).__name__) + bound

@@ -1,7 +1,6 @@
 """A swept function, traced once, that runs any number of points up to a chunk."""
 
 import hashlib
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from jax import lax
 from jax.extend.core import Literal
 from jaxtyping import Array, PyTree
 
+from rydjax._checks import reason_of
 from rydjax._memory import chunk_size
 from rydjax.studies._grid import Axis
 
@@ -90,12 +90,12 @@ class Program:
         try:
             leaves = jax.device_get(compiled(self._rows(padded), np.int64(len(points))))
         except (jax.errors.JaxRuntimeError, ValueError) as error:
-            reason = re.search(r"EquinoxRuntimeError: (.*)", str(error))
+            reason = reason_of(error)
             if reason is None:  # not the point's own fault: out of memory, say
                 raise
             if len(points) == 1:
                 blank = [np.full((1, *x.shape), np.nan, x.dtype) for x in self.outputs]
-                return blank, np.array([reason[1]])
+                return blank, np.array([reason])
             parts, reasons = zip(*(self.run(compiled, p) for p in points[:, None]), strict=True)
             return [np.concatenate(leaf) for leaf in zip(*parts, strict=True)], np.concatenate(
                 reasons

@@ -204,7 +204,7 @@ def test_a_long_runs_gradient_is_the_same_in_groups_and_its_memory_grows_slowly(
 
         return jax.jit(jax.grad(total)).lower(1.0).compile()
 
-    whole = compiled(11)(1.0)
+    whole = float(compiled(11)(1.0))
     monkeypatch.setattr("rydjax._chunks._KEPT_BYTES", 2**20)
     assert compiled(11)(1.0) == pytest.approx(whole, rel=1e-9)
     assert compiled(1600).memory_analysis().temp_size_in_bytes < 250 * 8 * 4**8

@@ -57,8 +57,8 @@ def test_the_planned_steps_waste_little_of_the_tolerance():
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("jumps", [[], [rj.noise.paper()]])
-def test_single_precision_products_never_use_tf32(jumps):
+@pytest.mark.parametrize("changes", [{}, {"jumps": ()}, {"jumps": (), "rabi": jnp.cos}])
+def test_single_precision_products_never_use_tf32(changes):
     def products(jaxpr):
         for equation in jaxpr.eqns:
             if equation.primitive.name == "dot_general":
@@ -70,7 +70,7 @@ def test_single_precision_products_never_use_tf32(jumps):
     solver = rj.solvers.SplitStep(precision="single")
     with jax.default_matmul_precision("default"):  # importing dynamiqs changes it
         program = jax.make_jaxpr(lambda s: rj.evolve(s, 1.0, observables="X0", solver=solver))(
-            paper_array(7).replace(jumps=jumps)
+            paper_array(8).replace(**changes)
         )
     single = [
         e for e in products(program.jaxpr) if e.outvars[0].aval.dtype in ("float32", "complex64")

@@ -52,6 +52,7 @@ def test_xarray_opens_a_store_and_a_second_run_computes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_a_sweep_killed_at_a_random_moment_resumes(seed, tmp_path):
     store, axes, rng = tmp_path / "store", sweep_job.axes(15), np.random.default_rng(seed)
     job, wanted = start_job("--store", store, "--detunings", 15), rng.integers(1, 90)

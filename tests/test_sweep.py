@@ -127,6 +127,7 @@ def check_job(job, grid):
     return report
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_same_values_and_each_does_a_share(grid):
     report = check_job(start_job("--devices", 4), grid)
     assert len(report["shares"]) == len(report["batch_devices"]) == 4
@@ -134,6 +135,7 @@ def test_four_devices_give_the_same_values_and_each_does_a_share(grid):
 
 
 @pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.slow
 def test_two_processes_give_the_same_values_and_each_does_a_share(grid, stored, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

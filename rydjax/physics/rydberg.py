@@ -124,7 +124,7 @@ class RydbergArray(eqx.Module):
                     end, last = field.end().min(), times.max()
                     short = end < last * (1 - 1e-12)
                 message = f"The `{name}` waveform must last as long as the run"
-                if not _checks.is_traced(short):
+                if not _checks.is_traced((end, last)):
                     message += f", {last:g}, but its knots end at {end:g}"
                 times = _checks.unless(short, times, message + ".")
         return times

@@ -64,7 +64,8 @@ def propagate(
     lowest, highest = _spectral_bounds(*lax.stop_gradient((energies, rabi)))
     centre, radius = (highest + lowest) / 2, (highest - lowest) / 2
     arguments = lax.stop_gradient(radius * durations).clip(0.1)
-    orders = highest_order(arguments, limits.tolerance / (4 * len(times)))
+    # Further digits are cheap, and derivatives need them at the edges of the spectrum.
+    orders = highest_order(arguments, limits.tolerance / (100 * len(times)))
     culprit = _control.fastest_process(*lax.stop_gradient((system, times)))
     status = _control.status_of(orders.sum() / _TERMS_PER_STEP, culprit, layout.dtype, limits)
     pairs = jnp.where(status == 0, jnp.ceil(orders / 2), 1).astype(int)
@@ -121,7 +122,10 @@ def _side_by_side(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         result = apart(function(*apart(jax.tree.map(join, apart(list(arguments)), batched))))
         return apart(jax.tree.map(separate, result)), jax.tree.map(lambda _: True, result)
 
-    return joined
+    # JAX cannot batch the derivative of a custom `vmap`, so derivatives take the plain function.
+    differentiable = jax.custom_jvp(joined)
+    differentiable.defjvp(partial(jax.jvp, function))
+    return differentiable
 
 
 def _fold(series: _Series) -> _Series:

@@ -66,16 +66,20 @@ def test_everything_comes_back_from_new_files_and_from_format_1(index, tmp_path)
         jax.tree.map(lambda x, y: assert_allclose(x, y, rtol=1e-14), loaded, model)
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same(tmp_path):
-    readout = rj.fit_ridge(rj.single_step(RESERVOIR, X), X**2)
-    rj.save(tmp_path / "model", RESERVOIR, readout)
-    program = f"""
-import rydjax as rj
-reservoir, readout = rj.load("model")
-print(readout.predict(rj.single_step(reservoir, {X.tolist()})).tolist())
-"""
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
-    assert_array_equal(json.loads(printed), readout.predict(rj.single_step(RESERVOIR, X)))
+    # Both are new, since importing dynamiqs, as other tests do, changes JAX's settings.
+    def predictions(setup):
+        predict = f"print(readout.predict(rj.single_step(reservoir, {X.tolist()})).tolist())"
+        program = f"import rydjax as rj\n{setup}\n{predict}"
+        return json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path))
+
+    saving = f"""
+atoms = rj.RydbergArray([0, 1.1], detuning=-0.5, jumps=[rj.noise.paper()])
+reservoir = rj.Reservoir(atoms, rj.encodings.LocalDetuning(0.5), 2.0)
+readout = rj.fit_ridge(rj.single_step(reservoir, {X.tolist()}), {(X**2).tolist()})
+rj.save("model", reservoir, readout)"""
+    assert predictions(saving) == predictions('reservoir, readout = rj.load("model")')
 
 
 def test_own_code_must_be_given_again(tmp_path):

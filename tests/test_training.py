@@ -10,6 +10,8 @@ from scipy.spatial.distance import pdist
 
 import rydjax as rj
 
+pytestmark = pytest.mark.slow
+
 U = np.random.default_rng(0).uniform(-1, 1, 120)
 X, Y = rj.windows(U, 2), U * rj.windows(U, 2)[:, 0]
 START = rj.Reservoir(paper_array(2).replace(jumps=()), rj.encodings.LocalDetuning(0.05), 2.0)

@@ -11,6 +11,8 @@ import rydjax as rj
 from rydjax.physics.pauli import as_strings
 from rydjax.solvers import Trajectories
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 STRINGS = list(as_strings(rj.paulis(3, "XYZ"), 3))
 

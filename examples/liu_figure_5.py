@@ -10,7 +10,7 @@ import rydjax as rj
 figure = Figure("liu_5")
 atoms, inputs = figure.pick(2, 6, 10), paper_inputs(1000)
 shots = figure.pick([1000], [1000, 10_000, 50_000], [1000, 10_000, 50_000, 200_000])
-limits = figure.pick({1: 20, 2: 10}, {1: 200, 2: 100, 3: 40, 4: 15}, None)
+limits = figure.pick({1: 20, 2: 10}, {1: 200, 2: 100, 3: 40, 4: 15, 5: 8, 6: 6}, None)
 protocols = [None, rj.measurement.DerandomizedShadow(shots, repetitions=figure.pick(2, 2, 3))]
 reservoir, targets = paper_reservoir(atoms, rj.solvers.SplitStep(1e-3)), rj.tasks.narma(inputs)
 
@@ -51,7 +51,7 @@ for name, panel, colour in [("multi-step", "a", "C0"), ("single-step", "c", "C1"
     ax["d"].axhline(limit, color=colour, linestyle="--")
     numbers[name] = {"capacity": by_degree, "nrmse": errors.mean(axis=1), "exact_nrmse": limit}
 ax["d"].set(xscale="log", xlabel="shots", ylabel="NARMA2 NRMSE")
-ax["d"].legend()
+ax["d"].legend(loc="upper right")
 
 pairs = zip(runs["multi-step"], runs["mixed"], strict=True)
 exact, noisy = (np.linalg.norm(x[..., :200, :] - y, axis=-1) for x, y in pairs)

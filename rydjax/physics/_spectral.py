@@ -1,11 +1,14 @@
-"""Exponentials of a Hermitian matrix from its eigenvectors, with gradients at equal levels too."""
+"""The levels and exponentials of a Hermitian matrix, with gradients at equal levels too."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Complex, Float
+
+_BISECTED_FROM = 256  # rows
 
 
 class Spectrum(NamedTuple):
@@ -23,6 +26,22 @@ class Columns(NamedTuple):
 
 def diagonalise(matrix: Array) -> Spectrum:
     return Spectrum(matrix, *jnp.linalg.eigh(matrix))
+
+
+@jax.custom_jvp
+def levels_of(matrix: Array) -> Float[Array, " basis"]:
+    """The eigenvalues in order. JAX's `eigvalsh` finds the vectors too, in 2.5 times the time."""
+
+    def by_bisection(matrix: Array) -> Array:
+        _, diagonal, beside, _ = lax.linalg.tridiagonal(matrix)
+        return jax.scipy.linalg.eigh_tridiagonal(diagonal, beside, eigvals_only=True)
+
+    if len(matrix) < _BISECTED_FROM:
+        return jnp.linalg.eigvalsh(matrix)
+    return lax.platform_dependent(matrix, cpu=by_bisection, default=jnp.linalg.eigvalsh)
+
+
+levels_of.defjvp(partial(jax.jvp, jnp.linalg.eigvalsh))
 
 
 def expand(spectrum: Spectrum, kets: Array) -> Columns:

@@ -60,7 +60,7 @@ def search(
     rate, culprit = _typical_rate(system, times)
     rate *= _refinement(limits.tolerance) * jnp.where(thorough, 2.3, 1.0)
     if start.guide is not None:
-        rate *= 1 - 0.45 * guide_weight(system, times[-1], thorough)
+        rate *= 1 - 0.55 * guide_weight(system, times[-1], thorough)
     # A gradient undoes at least a step at a time, which must leave some digits.
     rate = jnp.maximum(
         rate, _generators.fastest_decay(system) / -np.log(jnp.finfo(layout.dtype).eps)

@@ -96,8 +96,9 @@ class KetLayout(RealLayout):
         return (24 + 2 * min(times, CHECKPOINTS)) * self.state_bytes()
 
     def rotate(self, packed: Array, table: Array) -> Array:
-        parts, signs = packed.reshape(2, -1), np.array([[-1], [1]], self.dtype)
-        return (table[:1] * parts + signs * table[1:] * parts[::-1]).ravel()
+        (real, imaginary), (cos, sin) = packed.reshape(2, -1), table
+        turned = jnp.concatenate([cos * real - sin * imaginary, cos * imaginary + sin * real])
+        return _in_own_shape(turned)
 
     def angle_cotangent(self, packed: Array, cotangent: Array) -> Array:
         (real, imaginary), (by_real, by_imaginary) = packed.reshape(2, -1), cotangent.reshape(2, -1)
@@ -162,7 +163,7 @@ class DensityLayout(RealLayout):
     def rotate(self, packed: Array, table: Array) -> Array:
         # Entry (r, c) turns by θ = θᵣ − θ_c, which takes M to cos θ · M + sin θ · Mᵀ. Expanding the
         # table by a product, which XLA cannot fuse, lets it vectorise the loop over the state.
-        inner = min(self.atoms, _INNER_ATOMS)
+        inner = self._inner
         expansion = np.eye(2**inner, dtype=self.dtype)[:, np.concatenate(split_bits(inner))]
         table = jnp.matmul(table.reshape(-1, 2**inner), expansion, precision=lax.Precision.HIGHEST)
         table = table.reshape(2, -1, 2, 4**inner)
@@ -170,10 +171,12 @@ class DensityLayout(RealLayout):
         cos_r, sin_r = take(table[0, :, 0], rows), take(table[1, :, 0], rows)
         cos_c, sin_c = take(table[0, :, 1], columns), take(table[1, :, 1], columns)
         cos, sin = cos_r * cos_c + sin_r * sin_c, sin_r * cos_c - cos_r * sin_c
-        return cos.ravel() * packed + sin.ravel() * _transpose(packed)
+        matrix, transpose = self._with_transpose(packed)
+        return _in_own_shape(cos * matrix + sin * transpose)
 
     def angle_cotangent(self, packed: Array, cotangent: Array) -> Array:
-        by_entry = cotangent * _transpose(packed) - packed * _transpose(cotangent)
+        (matrix, transpose), (pull, pull_transpose) = map(self._with_transpose, (packed, cotangent))
+        by_entry = _in_own_shape(pull * transpose - matrix * pull_transpose)
         pairs, odd = divmod(self.atoms, 2)
         row_sums = [np.eye(2**size)[split_bits(size)[0]] for size in [2] * pairs + [1] * odd]
         return kronecker_apply(by_entry, [jnp.asarray(sums, self.dtype) for sums in row_sums])
@@ -188,14 +191,33 @@ class DensityLayout(RealLayout):
     def norm(self, packed: Array) -> Array:
         return jnp.sum(packed[3 * spread_bits(self.atoms)].astype(float))
 
+    @property
+    def _inner(self) -> int:
+        return min(self.atoms, _INNER_ATOMS)
+
+    def _with_transpose(self, packed: Array) -> tuple[Array, Array]:
+        """M and Mᵀ, each with a row for all the entries of the inner atoms."""
+        blocks = packed.reshape(-1, 4**self._inner)
+        row = lax.iota(np.uint32, len(blocks))
+        mirrored = take(blocks, ((row & 0x55555555) << 1) | ((row >> 1) & 0x55555555))
+        return blocks, _reorder_bits(mirrored, np.arange(2 * self._inner) ^ 1)
+
     def _interleave(self, matrix: Array) -> Array:
-        rows, columns = interleaved_indices(self.atoms)
-        return take(matrix.ravel(), rows << self.atoms | columns).astype(self.dtype)
+        inner, outer = self._inner, self.atoms - self._inner
+        rows, columns = interleaved_indices(outer)
+        blocks = matrix.reshape(2**outer, 2**inner, 2**outer, -1).swapaxes(1, 2)
+        blocks = take(blocks.reshape(4**outer, -1), rows << outer | columns).astype(self.dtype)
+        return _in_own_shape(_reorder_bits(blocks, np.arange(2 * inner).reshape(2, -1).T.ravel()))
 
 
-def _transpose(packed: Array) -> Array:
-    index = lax.iota(np.uint32, packed.size)
-    return take(packed, ((index & 0x55555555) << 1) | ((index >> 1) & 0x55555555))
+def _reorder_bits(blocks: Array, order: np.ndarray) -> Array:
+    """Permute the bits of the column index."""
+    return blocks.reshape(-1, *[2] * len(order)).transpose(0, *1 + order).reshape(blocks.shape)
+
+
+def _in_own_shape(result: Array) -> Array:
+    """Flatten a result. If XLA looped in the next product's shape, it would not vectorise."""
+    return lax.optimization_barrier(result).ravel()
 
 
 def _pure(ket: Array) -> Span:

@@ -22,6 +22,7 @@ from rydjax.solvers._schedules import schedule
 from rydjax.solvers._stepping import advance
 
 _GUIDE_REFINEMENT = np.array([1, 3])
+_NEARBY_ATOMS = 5  # errors are local, so jumps on further atoms hardly change them; a fitted value
 
 
 class Steps(NamedTuple):
@@ -65,11 +66,11 @@ def propagate(
 
 
 def guide_weight(system: RydbergArray, time: Array, thorough: Array) -> Float[Array, ""]:
-    """Roughly the probability that no jump has happened; zero for steps unlike the guide's.
+    """Roughly the probability of no jump nearby; zero for steps unlike the guide's.
 
     Any weight would give the exact result in the limit of small steps. This one cancels the most.
     """
-    rate = _generators.fastest_decay(system) / 2
+    rate = _generators.fastest_decay(system) / 2 * min(_NEARBY_ATOMS / system.n_atoms, 1)
     return lax.stop_gradient(jnp.where(thorough, 0.0, jnp.exp(-rate * time)))
 
 

@@ -30,7 +30,8 @@ def advance(schedule: Schedule, packed: Array) -> Array:
     layout = schedule.layout
     packed = call_with_adjoint(_forward, _backward, (schedule, packed))
     if layout.dtype != np.float64:  # rounded matrices make the norm drift steadily
-        packed /= lax.stop_gradient(layout.norm(packed)).astype(layout.dtype)
+        norm = lax.stop_gradient(layout.norm(packed)).astype(layout.dtype)
+        packed /= jnp.where(norm > 0.5, norm, 1)  # a difference of two states has no trace
     return packed
 
 
@@ -53,9 +54,14 @@ def _take_steps(schedule: Schedule, packed: Array, first: Array | int, stop: Arr
         advanced = lax.scan(take_stage, packed, stages)[0]
         if schedule.is_conditioned:
             advanced /= schedule.layout.norm(advanced).astype(advanced.dtype)
-        return jnp.where(index < schedule.count, advanced, packed)
+        return jnp.where(_is_due(schedule, index), advanced, packed)
 
     return lax.fori_loop(first, stop, take_step, packed)
+
+
+def _is_due(schedule: Schedule, index: Array) -> Array:
+    """Outside `vmap` the second test is plainly true, which lets XLA drop a pass over the state."""
+    return (index < schedule.count) | (schedule.count == eqxi.unvmap_max(schedule.count))
 
 
 class _Pair(NamedTuple):
@@ -85,7 +91,7 @@ def _backward(varied: PyTree, fixed: PyTree, output: Array, cotangent: Array) ->
             pull = jax.vjp(lambda x: rebuilt(x).step(index).operators, varied[0])[1]
             unchanged = pair, jax.tree.map(jnp.zeros_like, step.operators)
             pair, change = jax.tree.map(
-                partial(jnp.where, index < schedule.count), _undo(layout, step, pair), unchanged
+                partial(jnp.where, _is_due(schedule, index)), _undo(layout, step, pair), unchanged
             )
             return pair, jax.tree.map(jnp.add, gradient, *pull(change))
 

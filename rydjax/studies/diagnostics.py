@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 from rydjax import _checks
 from rydjax._checks import Numeric
 from rydjax._chunks import with_clock
-from rydjax.physics import states
+from rydjax.physics import _spectral, states
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork
 from rydjax.reservoirs._batch import prepare
@@ -44,7 +44,7 @@ def level_spacing_ratio(system: RydbergArray | Numeric) -> Float[Array, ""]:
 
 @eqx.filter_jit
 def _spacing_ratio(system: Array) -> Array:
-    levels = jnp.linalg.eigvalsh(system) if system.ndim == 2 else jnp.sort(system)
+    levels = _spectral.levels_of(system) if system.ndim == 2 else jnp.sort(system)
     spacings = jnp.diff(levels)
     smaller, larger = (f(spacings[1:], spacings[:-1]) for f in (jnp.minimum, jnp.maximum))
     defined = larger > 1e-13 * abs(levels).max()
@@ -68,7 +68,7 @@ def trace_distance(first: Numeric, second: Numeric) -> Float[Array, ""]:
 def _trace_distance(first: Array, second: Array) -> Array:
     if first.ndim == 1:
         return jnp.linalg.norm(second - first * jnp.sum(first.conj() * second))
-    return jnp.sum(abs(jnp.linalg.eigvalsh(first - second))) / 2
+    return jnp.sum(abs(_spectral.levels_of(first - second))) / 2
 
 
 def convergence(
@@ -87,16 +87,17 @@ def convergence(
     reservoir.solver.layout(reservoir.system, mixed=True).require_room(1, 8 * 16 * 4**atoms)
     first = states.ground(atoms) if first is None else first
     second = jnp.eye(2**atoms) / 2**atoms if second is None else second
-    starts = [states.density_matrix(states.as_state(x, atoms)) for x in (first, second)]
-    # Two realisations with the same positions run side by side.
-    positions = jnp.stack([reservoir.system.positions] * 2)
+    one, other = (
+        states.density_matrix(states.as_state(x, atoms, positive=True)) for x in (first, second)
+    )
     reservoir = reservoir.replace(observables="I0")
-    batch = prepare(reservoir, inputs, jnp.stack(starts), positions, carried=True)
-    return run_series(batch.evolution, batch.samples, batch.states, _distance_between)[1]
+    batch = prepare(reservoir, inputs, (one + other) / 2, None, carried=True)
+    # The evolution is linear, so one run of the difference stands for both.
+    return run_series(batch.evolution, batch.samples, (one - other)[None], _half_trace_norm)[1]
 
 
-def _distance_between(layout: Layout, packed: Array, _: object) -> Array:
-    return _trace_distance(*map(layout.unpack, packed)).astype(float)
+def _half_trace_norm(layout: Layout, packed: Array, _: object) -> Array:
+    return jnp.sum(abs(_spectral.levels_of(layout.unpack(packed[0]))), dtype=float) / 2
 
 
 def washout_length(distances: Numeric, threshold: Numeric = 0.01) -> Int[Array, ""]:

@@ -68,3 +68,19 @@ def test_eigentasks_predict_the_capacity_sampled_at_other_shot_counts():
         span = np.linalg.qr(noisy - noisy.mean(0))[0]
         assert np.sum((span.T @ polynomials) ** 2) == pytest.approx(float(capacity), abs=0.07)
     assert predicted[2] - predicted[0] > 1
+
+
+@pytest.mark.parametrize(("samples", "eigentasks"), [(30, False), (5, False), (30, True)])
+def test_constant_features_leave_gradients_right(samples, eigentasks):
+    rng = np.random.default_rng(0)
+    signal, direction = rng.normal(size=(2, samples, 6))
+
+    def loss(step):
+        features = jax.numpy.pad(signal + step * direction, ((0, 0), (0, 2)), constant_values=1)
+        if eigentasks:
+            fitted = rj.denoising.fit_eigentasks(features, 100, noise=0.01 * np.eye(8), rank=3)
+        else:
+            fitted = rj.denoising.fit_truncation(features, 3)
+        return (fitted.transform(features) ** 4).sum()
+
+    assert jax.grad(loss)(0.0) == pytest.approx((loss(1e-5) - loss(-1e-5)) / 2e-5, rel=1e-5)

@@ -1,6 +1,7 @@
 """Steps between noisy features and the readout. Fit them on training samples only."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -49,10 +50,10 @@ def fit_truncation(features: Numeric, rank: int | None = None) -> Projection:
     """
     features = _as_matrix(features)
     mean = features.mean(axis=0)
-    _, singular, right = jnp.linalg.svd(features - mean[None], full_matrices=False)
+    singular, right = _principal_axes(features - mean[None])
     aspect = min(features.shape) / max(features.shape)
     threshold = np.polyval([0.56, -0.95, 1.82, 1.43], aspect) * jnp.median(singular)
-    return Projection(mean, right[: _how_many(rank, singular > threshold)].T)
+    return Projection(mean, right[:, : _how_many(rank, singular > threshold)])
 
 
 def fit_eigentasks(
@@ -90,11 +91,11 @@ def fit_eigentasks(
 
     # Whiten the features; the noise's eigenvalues are then its share of each direction's variance.
     mean = features.mean(axis=0)
-    _, singular, right = jnp.linalg.svd(features - mean[None], full_matrices=False)
+    singular, right = _principal_axes(features - mean[None])
     varies = singular > 1e-12 * jnp.linalg.norm(features)
-    whitening = right.T * jnp.where(varies, np.sqrt(len(features) - 1) / singular, 0.0)[None]
-    shares, rotation = jnp.linalg.eigh(whitening.T @ covariance @ whitening + 2 * jnp.diag(~varies))
-    ratios = jnp.where(shares < 1, shares.clip(0) / (1 - shares), jnp.inf)
+    whitening = right * (np.sqrt(len(features) - 1) * _inverse_where(varies, singular))[None]
+    shares, rotation = _eigh(whitening.T @ covariance @ whitening + 2 * jnp.diag(~varies))
+    ratios = jnp.where(shares < 1, shares.clip(0) * _inverse_where(shares < 1, 1 - shares), jnp.inf)
     directions = (whitening @ rotation)[:, : _how_many(rank, ratios < 1)]
     return Eigentasks(mean, directions, ratios * shots * repetitions)
 
@@ -116,6 +117,51 @@ def causal_filter(
     taps = np.linalg.pinv(np.vander(np.linspace(0, 1, length), degree + 1))[-1]
     past = np.maximum(np.arange(len(features)) - np.arange(length)[:, None], 0)
     return jnp.tensordot(taps, features[past], 1)
+
+
+@jax.custom_jvp
+def _principal_axes(centred: Array) -> tuple[Array, Float[Array, "features axes"]]:
+    """Singular values and right vectors, whose derivatives stay finite where values repeat."""
+    _, singular, right = jnp.linalg.svd(centred, full_matrices=False)
+    return singular, right.T
+
+
+@_principal_axes.defjvp
+def _move_axes(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    (centred,), (change,) = primals, tangents
+    singular, right = _principal_axes(centred)
+    pulled = change.T @ (centred @ right) + centred.T @ (change @ right)
+    squares, turn = _perturb(singular**2, right, pulled)
+    inverse = _inverse_where(singular > 1e-12 * singular[0], singular)
+    if len(right) > len(singular):  # with few samples, the axes can also leave their span
+        turn += (pulled - right @ (right.T @ pulled)) * inverse[None] ** 2
+    return (singular, right), (squares * inverse / 2, turn)
+
+
+@jax.custom_jvp
+def _eigh(matrix: Array) -> tuple[Array, Array]:
+    values, vectors = jnp.linalg.eigh(matrix)
+    return values, vectors
+
+
+@_eigh.defjvp
+def _move_eigenvectors(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    values, vectors = _eigh(*primals)
+    return (values, vectors), _perturb(values, vectors, (tangents[0] + tangents[0].T) / 2 @ vectors)
+
+
+def _perturb(values: Array, vectors: Array, pulled: Array) -> tuple[Array, Array]:
+    """The first-order change of eigenpairs, given the matrix's change times the vectors.
+
+    Vectors with equal values are not turned into one another.
+    """
+    couplings, gaps = vectors.T @ pulled, values[None] - values[:, None]
+    apart = abs(gaps) > 1e-12 * abs(values)[None] + 1e-24 * abs(values).max()
+    return jnp.diagonal(couplings), vectors @ (couplings * _inverse_where(apart, gaps))
+
+
+def _inverse_where(defined: Array, values: Array) -> Array:
+    return jnp.where(defined, 1 / jnp.where(defined, values, 1.0), 0.0)
 
 
 def _as_matrix(features: Numeric) -> Array:

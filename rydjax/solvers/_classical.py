@@ -13,9 +13,8 @@ from rydjax import _checks
 from rydjax.physics import pauli
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.solvers import _generators, _timeline
-from rydjax.solvers._interface import Layout, Reader, Solver, Start, as_tolerance
+from rydjax.solvers._interface import LOCAL_SHARE, Layout, Reader, Solver, Start, as_tolerance
 
-_LOCAL_TOLERANCE = 1e-4  # of the tolerance, since the errors of many steps add up
 _PAULIS = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, -1j, 1j, 0], [1, 0, 0, -1]])
 
 
@@ -99,7 +98,7 @@ class ClassicalSpins(Solver):
     ) -> tuple[Array, PyTree, Int[Array, ""]]:
         import diffrax  # slow to import
 
-        couplings, local = system.interactions(), _LOCAL_TOLERANCE * self.tolerance
+        couplings, local = system.interactions(), LOCAL_SHARE * self.tolerance
         in_lab_frame = system.at(0.0).replace(phase=np.pi / 2)
         noise = (_PAULIS.conj()[1:] @ _generators.dissipator(in_lab_frame) @ _PAULIS.T).real / 2
         noise = jnp.broadcast_to(noise, (layout.atoms, 3, 4))

@@ -14,9 +14,8 @@ from rydjax import _checks
 from rydjax.physics.rydberg import RydbergArray, occupations
 from rydjax.solvers import _timeline
 from rydjax.solvers._dense import DenseLayout
-from rydjax.solvers._interface import Reader, Solver, Start, as_tolerance
+from rydjax.solvers._interface import LOCAL_SHARE, Reader, Solver, Start, as_tolerance
 
-_LOCAL_TOLERANCE = 1e-4  # of the tolerance, since the errors of many steps add up
 
 
 def to_dynamiqs(system: RydbergArray) -> tuple[Any, list[Any]]:
@@ -106,7 +105,7 @@ class Dynamiqs(Solver):
         now = system.at(times[-1] / 2)
         fastest = jnp.ptp(now.energies()) + abs(now.rabi).max() + sum(rates)
         hopeless = fastest * times[-1] > 5 * self.max_steps
-        local = _LOCAL_TOLERANCE * self.tolerance
+        local = LOCAL_SHARE * self.tolerance
         options = {
             "tsave": jnp.where(hopeless, 0.0, times),
             "t0": 0.0,

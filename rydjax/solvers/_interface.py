@@ -14,6 +14,9 @@ from rydjax._memory import require_memory
 from rydjax.physics.pauli import Entries
 from rydjax.physics.rydberg import RydbergArray
 
+LOCAL_SHARE = 1e-4
+"""Of the tolerance, for each step of an adaptive integrator, since their errors add up."""
+
 Reader = Callable[[Array, Int[Array, ""]], PyTree]
 """Reduces a packed state, given the index of its output time, to what is kept of it."""
 

@@ -1,13 +1,14 @@
 """Run long jobs piece by piece: from the host with a progress bar, or as a scan when traced."""
 
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from math import ceil, isqrt
 from operator import itemgetter
 from queue import SimpleQueue
-from threading import Event, Thread
+from threading import Lock, Thread
 from typing import Any
 
 import jax
@@ -38,20 +39,31 @@ def progress(label: str, total: int | None = None) -> Iterator[tqdm]:
         "miniters": 0,
         "smoothing": 0,  # the ticks would distort a running average of the rate
     }
-    done = Event()
     with tqdm(desc=label, total=total, delay=QUIET_SECONDS, leave=False, **options) as bar:
-
-        def tick() -> None:
-            while not done.wait(0.25):
-                bar.update(0)
-
-        ticker = Thread(target=tick, daemon=True)
-        ticker.start()
+        bars, lock = _ticking()
+        with lock:
+            bars.append(bar)
         try:
             yield bar
         finally:
-            done.set()
-            ticker.join()
+            with lock:
+                bars[:] = [other for other in bars if other is not bar]
+
+
+@cache
+def _ticking() -> tuple[list[tqdm], Lock]:
+    """The bars that one thread keeps fresh. A thread for each would outlast a small call."""
+    bars, lock = [], Lock()
+
+    def tick() -> None:
+        while True:
+            time.sleep(0.25)
+            with lock:
+                for bar in bars:
+                    bar.update(0)
+
+    Thread(target=tick, daemon=True).start()
+    return bars, lock
 
 
 def with_clock(label: str, function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:

@@ -1,5 +1,6 @@
 """Decide how much to compute at once, and refuse what cannot fit."""
 
+from functools import cache
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ _CHUNK_BYTES = {"cpu": 2**18, "gpu": 2**25}
 _SMALL_JOB_BYTES = 2**24
 
 
+@cache
 def capacity(host: bool = False) -> int:
     """The memory of a device, or of the host, in bytes."""
     statistics = None if host else jax.local_devices()[0].memory_stats()  # None for a CPU too

@@ -220,7 +220,7 @@ class Protocol(Measurement):
     ) -> Estimate:
         """Tally shots block by block, and estimate for each of `counts`."""
         codes = pauli.as_codes(strings)
-        tally = counter(codes, self._bit_values())
+        tally = counter(codes, self._bit_values() if self.correct_readout else None)
         cuts = sorted({0, *(cut for count in counts for cut in self.cuts(count))})
         size = _block(max(b - a for a, b in pairwise(cuts)), per_shot)
         # (first shot, end of its segment, index of that cut): no block straddles a cut.
@@ -266,7 +266,7 @@ class Protocol(Measurement):
 
 def _block(shots: int, entries_per_shot: int) -> int:
     """How many shots to handle at once."""
-    return min(shots, chunk_size(shots, entries_per_shot))
+    return min(shots, chunk_size(shots, entries_per_shot), 2**24)  # see `counter`
 
 
 def _as_shots(shots: Numeric) -> int | tuple[int, ...]:

@@ -23,12 +23,13 @@ class Tally(NamedTuple):
 
 
 def counter(
-    codes: Int[np.ndarray, "strings atoms"], bit_values: Float[Array, "2 atoms"]
+    codes: Int[np.ndarray, "strings atoms"], bit_values: Float[Array, "2 atoms"] | None
 ) -> Callable[[Int[Array, "atoms shots"], Int[Array, "atoms shots"], Bool[Array, " shots"]], Tally]:
     """A function from bases, bits and which shots count, to their tally.
 
     A string's outcome is the product of its two halves'. Short strings share their halves, so one
-    matrix product over the shots sums them all.
+    matrix product over the shots sums them all. Without `bit_values` the outcomes are ±1, whose sums
+    over a block are exact in single precision.
     """
     in_left = np.cumsum(codes > 0, axis=1) <= (np.sum(codes > 0, axis=1, keepdims=True) + 1) // 2
     (lefts, left), (rights, right) = (
@@ -43,21 +44,24 @@ def counter(
         return jnp.sum(take(first, left) * take(second, right), axis=1)
 
     def tally(bases: Array, bits: Array, counted: Array) -> Tally:
-        values = jnp.where(bits, bit_values[1][:, None], bit_values[0][:, None])
+        if bit_values is None:
+            values = (1 - 2 * bits).astype(np.float32)
+        else:
+            values = jnp.where(bits, bit_values[1][:, None], bit_values[0][:, None])
         first = jnp.where(counted[None], _outcomes(lefts, bases, values), 0.0)
         second = _outcomes(rights, bases, values)
-        return Tally(
-            sum_products((first != 0).astype(float), (second != 0).astype(float)),
-            sum_products(first, second),
-            sum_products(first**2, second**2),
-        )
+        total, squares = sum_products(first, second), sum_products(first**2, second**2)
+        if bit_values is None:
+            return Tally(*(x.astype(float) for x in (squares, total, squares)))
+        hits = sum_products((first != 0).astype(float), (second != 0).astype(float))
+        return Tally(hits, total, squares)
 
     return tally
 
 
 def _outcomes(codes: np.ndarray, bases: Array, values: Array) -> Float[Array, "strings shots"]:
     """The product of each string's values, or 0 in shots whose bases do not match it."""
-    outcomes = jnp.ones((len(codes), bases.shape[1]))
+    outcomes = jnp.ones((len(codes), bases.shape[1]), values.dtype)
     sites = np.argsort(codes == 0, axis=1, kind="stable")[:, : np.sum(codes > 0, axis=1).max()]
     for site in sites.T:
         letter = codes[np.arange(len(codes)), site][:, None]

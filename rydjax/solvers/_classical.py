@@ -101,16 +101,23 @@ class ClassicalSpins(Solver):
         couplings, local = system.interactions(), LOCAL_SHARE * self.tolerance
         in_lab_frame = system.at(0.0).replace(phase=np.pi / 2)
         noise = (_PAULIS.conj()[1:] @ _generators.dissipator(in_lab_frame) @ _PAULIS.T).real / 2
-        noise = jnp.broadcast_to(noise, (layout.atoms, 3, 4))
+        noise = jnp.broadcast_to(noise, (layout.atoms, 3, 4)).transpose(1, 2, 0)
 
-        def velocity(time: Any, spins: Array, _: None) -> Array:
-            rabi, detuning, phase = (
-                jnp.broadcast_to(x, len(spins)) for x in system.at(time).fields
-            )
-            shifted = detuning + couplings @ (1 - spins[:, 2]) / 2
-            axes = jnp.column_stack([rabi * jnp.cos(phase), rabi * jnp.sin(phase), -shifted])
-            return (
-                jnp.cross(axes, spins) + noise[:, :, 0] + (noise[:, :, 1:] * spins[:, None]).sum(2)
+        def fields(time: Any) -> list[Array]:
+            rabi, detuning, phase = system.at(time).fields
+            return [rabi * jnp.cos(phase), rabi * jnp.sin(phase), detuning]
+
+        held = fields(0.0)
+
+        def velocity(time: Any, spins: tuple[Array, ...], _: None) -> tuple[Array, ...]:
+            (x, y, z), (along_x, along_y, detuning) = spins, held if system.is_constant else fields(time)
+            along_z = -detuning - (1 - z) / 2 @ couplings
+            turned = along_y * z - along_z * y, along_z * x - along_x * z, along_x * y - along_y * x
+            if not system.jumps:
+                return turned
+            return tuple(
+                turn + row[0] + row[1] * x + row[2] * y + row[3] * z
+                for turn, row in zip(turned, noise, strict=True)
             )
 
         controller: Any = diffrax.PIDController(local, local)
@@ -123,13 +130,14 @@ class ClassicalSpins(Solver):
                 0.0,
                 times[-1],
                 None,
-                start.packed,
+                tuple(start.packed.T),
                 saveat=diffrax.SaveAt(ts=times),
                 stepsize_controller=controller,
                 max_steps=self.max_steps,
                 throw=False,
             )
-        spins: Any = solution.ys
+        components: Any = solution.ys
+        spins = jnp.stack(components, axis=-1)
         readings = jax.lax.map(lambda row: read(*row), (spins, jnp.arange(len(times))))
         return spins[-1], readings, jnp.asarray(solution.result != diffrax.RESULTS.successful, int)
 

@@ -20,6 +20,7 @@ from rydjax.physics._tensors import (
     take,
 )
 from rydjax.physics.pauli import Entries, all_values
+from rydjax.solvers._circle import cos_sin
 from rydjax.solvers._interface import Layout, Span, Start
 
 CHECKPOINTS = 8
@@ -56,7 +57,7 @@ class RealLayout(Layout):
 
     def table(self, angles: Float[Array, "*phases basis"]) -> Float[Array, "*phases 2 basis"]:
         """What `rotate` takes."""
-        return jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=-2).astype(self.dtype)
+        return jnp.stack(cos_sin(angles), axis=-2).astype(self.dtype)
 
     def _joined(self, sites: list[Array], most: int) -> list[Array]:
         """Transposed Kronecker products of groups of at most `most` sites, as even as can be."""

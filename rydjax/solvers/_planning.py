@@ -16,7 +16,7 @@ from rydjax.physics.states import random_ket
 from rydjax.solvers import _control
 from rydjax.solvers._interface import Start
 from rydjax.solvers._layouts import RealLayout
-from rydjax.solvers._propagate import Steps
+from rydjax.solvers._propagate import Steps, guided_if_useful
 
 LEVELS = 40
 _ONE_PROBE_FROM = 8  # atoms
@@ -48,6 +48,7 @@ def steps_by_level(
 ) -> tuple[Steps, Int[Array, ""]]:
     """Steps with a leading axis of levels, and a status."""
     starts, aims = _starts(layout, state, carried)
+    starts = guided_if_useful(starts, times)
     patterns = _patterns(layout.atoms)
     thorough = _control.needs_thorough(layout, base, times, limits.tolerance)
 

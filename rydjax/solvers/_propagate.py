@@ -22,6 +22,7 @@ from rydjax.solvers._schedules import schedule
 from rydjax.solvers._stepping import advance
 
 _GUIDE_REFINEMENT = np.array([1, 3])
+_MOST_GUIDED_TIMES = 16  # each output ends a step, so with more a guide would save few
 _NEARBY_ATOMS = 5  # errors are local, so jumps on further atoms hardly change them; a fitted value
 
 
@@ -63,6 +64,10 @@ def propagate(
     outputs = jnp.arange(len(times)), jnp.append(0.0, times[:-1]), times
     last, readings = lax.scan(cover, start, outputs)
     return last.packed, readings
+
+
+def guided_if_useful(start: Start, times: Array) -> Start:
+    return start if len(times) <= _MOST_GUIDED_TIMES else Start(start.packed)
 
 
 def guide_weight(system: RydbergArray, time: Array, thorough: Array) -> Float[Array, ""]:

@@ -17,7 +17,7 @@ from rydjax.physics.rydberg import RydbergArray
 from rydjax.solvers import _chebyshev, _control, _planning
 from rydjax.solvers._interface import Reader, Solver, Start, as_tolerance
 from rydjax.solvers._layouts import CHECKPOINTS, DensityLayout, KetLayout, RealLayout
-from rydjax.solvers._propagate import Steps, propagate
+from rydjax.solvers._propagate import Steps, guided_if_useful, propagate
 
 _PRECISIONS = {"double": (np.dtype("float64"), 1e-5), "single": (np.dtype("float32"), 1e-4)}
 
@@ -77,6 +77,7 @@ class SplitStep(Solver):
     ) -> tuple[Array, PyTree, Int[Array, ""]]:
         if _chebyshev.applies(layout, system):
             return _chebyshev.propagate(layout, system, times, start.packed, read, self._limits)
+        start = guided_if_useful(start, times)
         if plan is not None:
             return *propagate(layout, system, times, start, plan, read), jnp.zeros((), int)
 

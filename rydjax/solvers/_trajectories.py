@@ -5,12 +5,14 @@ at a constant rate that bounds the true one. In between, the ket follows H − (
 usual split stages; a candidate is accepted with the ratio of the true rate to its bound.
 """
 
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, Int, PyTree
 
 from rydjax import _checks
@@ -159,37 +161,52 @@ def _bounds(system: RydbergArray) -> tuple[Array, Float[Array, "channels atoms"]
 def _follow(
     layout: KetLayout, system: RydbergArray, times: Array, packed: Array, path: Path, read: Reader
 ) -> tuple[Array, PyTree]:
-    composition = _compositions.choose(layout.has_remainder, False, path.steps.thorough)
-    operators, rates = _bounds(system)
     lengths = _timeline.intervals(system, times).lengths
     densities = path.steps.counts / jnp.where(lengths > 0, lengths, jnp.inf)
+    jump_through = partial(_jump_through, layout)
+    if jax.default_backend() == "cpu":  # side by side, kets would mostly wait for one another
+        jump_through = sequential_vmap(jump_through)
 
     def cover(packed: Array, output: tuple[Array, ...]) -> tuple[Array, PyTree]:
         index, begin, end = output
-
-        def to_next_candidate(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            now, packed, key = carry
-            key, when, where, whether = jax.random.split(key, 4)
-            then = jnp.minimum(now + jax.random.exponential(when) / rates.sum(), end)
-            stretch = _timeline.stretch(system, now, then)
-            density = lax.dynamic_slice_in_dim(densities, index, len(stretch.lengths))
-            counts = jnp.ceil(density * stretch.lengths - 1e-9).clip(1).astype(int)
-            packed = advance(schedule(layout, system, composition, stretch, counts), packed)
-
-            channel, atom = divmod(
-                jax.random.categorical(where, jnp.log(rates).ravel()), layout.atoms
-            )
-            jumped = layout.pack(_apply(operators[channel], atom, layout.unpack(packed)))
-            norm = layout.norm(jumped)
-            accepted = (then < end) & (jax.random.uniform(whether) < norm**2)
-            return then, jnp.where(accepted, jumped / norm.astype(layout.dtype), packed), key
-
+        density = lax.dynamic_slice_in_dim(densities, index, len(system.breaks()) + 1)
         # Waiting times have no memory, so each output can start afresh.
         key = jax.random.fold_in(jax.random.wrap_key_data(path.key), index)
-        packed = lax.while_loop(lambda c: c[0] < end, to_next_candidate, (begin, packed, key))[1]
+        packed = jump_through(system, density, path.steps.thorough, begin, end, packed, key)
         return packed, read(packed, index)
 
     return lax.scan(cover, packed, (jnp.arange(len(times)), jnp.append(0.0, times[:-1]), times))
+
+
+def _jump_through(
+    layout: KetLayout,
+    system: RydbergArray,
+    density: Float[Array, " pieces"],
+    thorough: Array,
+    begin: Array,
+    end: Array,
+    packed: Array,
+    key: Array,
+) -> Array:
+    """From one output time to the next, with `density` steps per unit time."""
+    composition = _compositions.choose(layout.has_remainder, False, thorough)
+    operators, rates = _bounds(system)
+
+    def to_next_candidate(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        now, packed, key = carry
+        key, when, where, whether = jax.random.split(key, 4)
+        then = jnp.minimum(now + jax.random.exponential(when) / rates.sum(), end)
+        stretch = _timeline.stretch(system, now, then)
+        counts = jnp.ceil(density * stretch.lengths - 1e-9).clip(1).astype(int)
+        packed = advance(schedule(layout, system, composition, stretch, counts), packed)
+
+        channel, atom = divmod(jax.random.categorical(where, jnp.log(rates).ravel()), layout.atoms)
+        jumped = layout.pack(_apply(operators[channel], atom, layout.unpack(packed)))
+        norm = layout.norm(jumped)
+        accepted = (then < end) & (jax.random.uniform(whether) < norm**2)
+        return then, jnp.where(accepted, jumped / norm.astype(layout.dtype), packed), key
+
+    return lax.while_loop(lambda c: c[0] < end, to_next_candidate, (begin, packed, key))[1]
 
 
 def _apply(operator: Array, atom: Array, ket: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from importlib import import_module
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -324,7 +325,8 @@ def forecast(job, mode):
 
 
 def imported(_, module):
-    return lambda: len(__import__(module).__name__) * 0
+    import_module(module)
+    return lambda: 0
 
 
 def from_cold(job, arguments):

@@ -27,6 +27,8 @@ class Job(NamedTuple):
     trajectories: int = 0
     precision: str = "double"
     weight: int = 2
+    peer_entries: int = 2**14
+    """A peer's time per sample does not fall with more state entries in a call than this."""
 
     @property
     def atoms(self):
@@ -53,10 +55,11 @@ class Job(NamedTuple):
         return self._replace(inputs=self.inputs[:units], trajectories=min(self.trajectories, units))
 
     def for_peer(self):
-        """A peer's time per sample does not fall with more of them than this."""
         if self.call in ("gradient", "classical"):  # a sum over all samples; a vectorised peer
             return self
-        return self.cut(min(max(2**14 // (4 if self.mixed else 2) ** self.atoms, 1), 256))
+        return self.cut(
+            min(max(self.peer_entries // (4 if self.mixed else 2) ** self.atoms, 1), 256)
+        )
 
 
 def occupations(atoms):

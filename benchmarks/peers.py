@@ -1,7 +1,5 @@
 """A job in QuTiP, dynamiqs, emu-sv and SciPy. Their operators are built outside the timing."""
 
-from functools import cache
-
 import jobs
 import numpy as np
 import scipy.sparse as sp
@@ -72,9 +70,11 @@ _programs = {}
 
 def dynamiqs(job, setting):
     """One compiled program serves all tolerances."""
+    import dynamiqs as dq
     import jax.numpy as jnp
     import joblib
 
+    dq.set_precision("double")
     method, tolerance = setting
     if (key := joblib.hash((job, method))) not in _programs:
         _programs[key] = _dynamiqs_program(job, method)
@@ -82,19 +82,12 @@ def dynamiqs(job, setting):
     return lambda: _programs[key](inputs, tolerance)
 
 
-@cache
-def _dynamiqs_module():
-    import dynamiqs
-
-    dynamiqs.set_precision("double")
-    return dynamiqs
-
-
 def _dynamiqs_program(job, method):
+    import dynamiqs as dq
     import jax
     import jax.numpy as jnp
 
-    dq, n, readout = _dynamiqs_module(), jobs.occupations(job.atoms), jobs.readout(job)
+    n, readout = jobs.occupations(job.atoms), jobs.readout(job)
     jumps = [(dq.asqarray(L.toarray(), layout=dq.dia), rate) for L, rate in jobs.channels(job)]
     if job.mixed:
         readout = [x.reshape(readout.shape[0], -1) for x in (readout.indices, readout.data)]

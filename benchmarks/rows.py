@@ -1,5 +1,7 @@
 """What is timed, and beside what."""
 
+# ruff: noqa: E501  (the tables have a row per line)
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -169,8 +171,8 @@ ROWS = [
 ]
 
 GPU_ROWS = [
-    Row("single_step, 7 atoms", single(7, 4096), (DYNAMIQS,), **EAGER),
-    *(Row(name, job, (DYNAMIQS,), (peers.dynamiqs, ("Dopri8", 1e-9)), tuned_on="single_step, 7 atoms", **EAGER, **FLOOR) for name, job in [
+    Row("single_step, 7 atoms", single(7, 4096, peer_entries=2**23), (DYNAMIQS,), **EAGER),
+    *(Row(name, job._replace(peer_entries=2**23), (DYNAMIQS,), (peers.dynamiqs, ("Dopri8", 1e-9)), tuned_on="single_step, 7 atoms", **EAGER, **FLOOR) for name, job in [
         ("single_step, 10 atoms", single(10, 256)),
         ("single_step, 10 atoms, single precision", single(10, 256, precision="single")),
         ("multi_step, 10 atoms", multi(10, 200)),

@@ -1,7 +1,7 @@
 """Time every public call beside the fastest peer, and print the tables of docs/performance.md.
 
 A peer gets its fastest method at the loosest tolerance that is as accurate as rydjax promises to
-be. Those settings and the reference values are kept in the output folder for the next run.
+be. The search for those takes a quarter of an hour, so its outcome is kept in settings.json.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import json
 import os
 import re
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 import joblib
@@ -67,9 +68,9 @@ def reference_values(reference, job):
 
 
 def fastest_setting(team, peers, job, exact, allowed):
-    """The index of the fastest peer, and its setting."""
+    """The fastest peer, and its setting."""
     best = np.inf, None, None
-    for index, peer in enumerate(peers):
+    for peer in peers:
         few = job.cut(16) if peer.name == "QuTiP" else job
         for ladder in peer.ladders:
             rung, last = 0, len(ladder) - 1
@@ -80,7 +81,7 @@ def fastest_setting(team, peers, job, exact, allowed):
                 if timing.seconds > best[0]:  # a tighter tolerance would be slower still
                     break
                 if (error := error_of(timing.values, exact)) <= allowed or rung == last:
-                    best = timing.seconds, index, ladder[rung]
+                    best = timing.seconds, peer, ladder[rung]
                     break
                 # A rung is a factor of three in tolerance, and hardly ever ten in error.
                 rung = min(rung + max(int(np.log10(min(error, 1) / allowed)), 1), last)
@@ -128,12 +129,22 @@ def measure(row, team, memory, rounds):
 
 
 def rival(row, team, memory, error):
+    """The fastest peer and its setting, from the file of settings or else from a search."""
     if row.tuned_on:
         row, error = next(other for other in rows if other.name == row.tuned_on), 0
-    peers, exact = team.available(row), memory.cache(reference_values)(row.reference, row.job)
-    tune = memory.cache(fastest_setting, ignore=["team", "allowed"])
-    index, setting = tune(team, peers, row.job, exact, max(PROMISE, error))
-    return peers[index], setting
+    peers, known = team.available(row), json.loads(settings.read_text())
+    for peer in peers:
+        for setting in chain(*peer.ladders):
+            if known.get(row.name) == label(peer, setting):
+                return peer, setting
+    exact = memory.cache(reference_values)(row.reference, row.job)
+    peer, setting = fastest_setting(team, peers, row.job, exact, max(PROMISE, error))
+    settings.write_text(json.dumps(known | {row.name: label(peer, setting)}, indent=0) + "\n")
+    return peer, setting
+
+
+def label(peer, setting):
+    return re.sub(r"<function (\w+) .*?>", r"\1", f"{peer.name} {setting}")
 
 
 def duration(seconds):
@@ -155,7 +166,7 @@ def line(name, result):
     cells = [
         name,
         *[*map(duration, result["seconds"]), ""][:2],
-        f"{result['compiling']:.1f} s",
+        f"{result['compiling']:.1f} s" if result["compiling"] else "",
         f"{result['peak'] / 1e9:.2f} GB",
         error(result["error"]),
         f"{peer[0]}, {duration(peer[1])}" if peer else "",
@@ -180,13 +191,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="time only the rows that match")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--retune", action="store_true", help="search the peers' settings again")
     parser.add_argument("--gpu", action="store_true", help="the short list of large rows")
     parser.add_argument("--python", action="append", default=[], metavar="PEER=INTERPRETER")
     parser.add_argument("--output", type=Path, default=Path("results/benchmarks"))
     options = parser.parse_args()
 
     rows, folder = (GPU_ROWS, options.output / "gpu") if options.gpu else (ROWS, options.output)
-    memory = joblib.Memory(folder, verbose=0)
+    memory = joblib.Memory(folder, verbose=0)  # of the reference values
+    settings = (folder if options.gpu else Path(__file__).parent) / "settings.json"
+    if options.retune or options.gpu:
+        settings.write_text("{}")
     print(HEADER)
     with Team(dict(pair.split("=") for pair in options.python)) as team:
         for row in (row for row in rows if re.search(options.pattern, row.name)):

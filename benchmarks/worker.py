@@ -66,7 +66,8 @@ class CompilationClock:
 
 def peak_bytes():
     on_device = "jax" in sys.modules and sys.modules["jax"].devices()[0].memory_stats()
-    on_host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    on_host = 1024 * max(usage.ru_maxrss for usage in usages)
     return on_device["peak_bytes_in_use"] if on_device else on_host
 
 

@@ -18,12 +18,13 @@ import numpy as np
 
 import rydjax as rj
 
-SCALES = ["tiny", "quick", "full"]
+SCALES = ["tiny", "quick", "full", "gpu"]
+SCALE_HELP = "tiny is for tests; gpu restores the sizes that full cuts down for two cores"
 
 
 def parse_options():
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
-    parser.add_argument("--scale", choices=SCALES, default="quick", help="tiny is for tests")
+    parser.add_argument("--scale", choices=SCALES, default="quick", help=SCALE_HELP)
     parser.add_argument("--output", type=Path, default=Path("results/figures"))
     return parser.parse_args()
 
@@ -34,8 +35,8 @@ class Figure:
         self.name, self.scale, self.folder = name, options.scale, options.output / options.scale
         self.began = time.perf_counter()
 
-    def pick(self, tiny, quick, full):
-        return [tiny, quick, full][SCALES.index(self.scale)]
+    def pick(self, tiny, quick, full, gpu=None):
+        return [tiny, quick, full, gpu or full][SCALES.index(self.scale)]
 
     def sweep(self, function, axes, **options):
         """The values of a sweep that resumes if it was interrupted."""

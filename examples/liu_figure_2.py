@@ -27,7 +27,11 @@ def trace_distance(disorder):
     return rj.diagnostics.convergence(reservoir, paper_inputs(steps))
 
 
-grid = {"detuning": detunings, "spacing": spacings, "disorder": disorder[:3]}
+grid = {
+    "detuning": detunings,
+    "spacing": spacings,
+    "disorder": disorder[: figure.pick(3, 3, 3, 10)],
+}
 ratios = figure.sweep(spacing_ratio, grid)
 otocs, distances = (figure.sweep(f, {"disorder": disorder}) for f in (otoc, trace_distance))
 

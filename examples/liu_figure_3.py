@@ -7,8 +7,8 @@ from paper import as_reservoir, paper_array, paper_disorder, paper_inputs
 import rydjax as rj
 
 figure = Figure("liu_3")
-atoms, inputs = figure.pick(2, 4, 6), paper_inputs(1000)
-disorder = paper_disorder(atoms, figure.pick(1, 1, 3))
+atoms, inputs = figure.pick(2, 4, 6, 10), paper_inputs(1000)
+disorder = paper_disorder(atoms, figure.pick(1, 1, 3, 5))
 detunings = np.linspace(-9, 3, figure.pick(2, 13, 13))
 rates = np.geomspace(0.1, 100, figure.pick(2, 16, 16))
 limits = figure.pick({1: 20, 2: 10}, {1: 200, 2: 100, 3: 40, 4: 15}, None)

@@ -11,7 +11,7 @@ figure = Figure("liu_5")
 atoms, inputs = figure.pick(2, 6, 10), paper_inputs(1000)
 shots = figure.pick([1000], [1000, 10_000, 50_000], [1000, 10_000, 50_000, 200_000])
 limits = figure.pick({1: 20, 2: 10}, {1: 200, 2: 100, 3: 40, 4: 15, 5: 8, 6: 6}, None)
-protocols = [None, rj.measurement.DerandomizedShadow(shots, repetitions=figure.pick(2, 2, 3))]
+protocols = [None, rj.measurement.DerandomizedShadow(shots, repetitions=figure.pick(2, 2, 3, 10))]
 reservoir, targets = paper_reservoir(atoms, rj.solvers.SplitStep(1e-3)), rj.tasks.narma(inputs)
 
 

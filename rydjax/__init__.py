@@ -50,7 +50,7 @@ for _module in (
 ):
     sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Capacity",

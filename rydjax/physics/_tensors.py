@@ -3,10 +3,14 @@
 A matrix is *interleaved* when each atom's row bit and column bit form one base-4 digit.
 """
 
+from functools import reduce
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
+
+_LARGEST_LOOPED = 1024  # entries
 
 
 def take(array: Array, index: Array | np.ndarray) -> Array:
@@ -20,13 +24,26 @@ def kronecker_apply(vector: Array, factors: list[Array]) -> Array:
     Each product moves the leading axis to the end, so nothing is ever transposed.
     """
     for factor in factors:
-        vector = lax.dot_general(
-            vector.reshape(len(factor), -1),
-            factor,
-            (((0,), (0,)), ((), ())),
-            precision=lax.Precision.HIGHEST,
-        ).ravel()
+        vector = transposed_product(vector.reshape(len(factor), -1), factor)
     return vector
+
+
+def transposed_product(left: Array, right: Array) -> Array:
+    """leftᵀ right, flattened.
+
+    A small one is a plain loop. That saves the call of a library, and lets XLA compile a whole
+    step as one kernel.
+    """
+    if left.size > _LARGEST_LOOPED:
+        axes = ((0,), (0,)), ((), ())
+        return lax.dot_general(left, right, axes, precision=lax.Precision.HIGHEST).ravel()
+    terms = (left[k, :, None] * right[None, k] for k in range(len(left)))
+    return in_own_shape(reduce(jnp.add, terms))
+
+
+def in_own_shape(result: Array) -> Array:
+    """Flatten a result. If XLA looped in the next operation's shape, it would not vectorise."""
+    return lax.optimization_barrier(result).ravel()
 
 
 def spread_bits(atoms: int) -> np.ndarray:

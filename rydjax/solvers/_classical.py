@@ -110,7 +110,10 @@ class ClassicalSpins(Solver):
         held = fields(0.0)
 
         def velocity(time: Any, spins: tuple[Array, ...], _: None) -> tuple[Array, ...]:
-            (x, y, z), (along_x, along_y, detuning) = spins, held if system.is_constant else fields(time)
+            (x, y, z), (along_x, along_y, detuning) = (
+                spins,
+                held if system.is_constant else fields(time),
+            )
             along_z = -detuning - (1 - z) / 2 @ couplings
             turned = along_y * z - along_z * y, along_z * x - along_x * z, along_x * y - along_y * x
             if not system.jumps:
@@ -126,7 +129,7 @@ class ClassicalSpins(Solver):
         with jax.numpy_rank_promotion("allow"):
             solution = diffrax.diffeqsolve(
                 diffrax.ODETerm(velocity),
-                diffrax.Dopri8(),
+                diffrax.Dopri8(scan_kind="bounded"),
                 0.0,
                 times[-1],
                 None,

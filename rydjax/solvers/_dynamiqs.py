@@ -17,7 +17,6 @@ from rydjax.solvers._dense import DenseLayout
 from rydjax.solvers._interface import LOCAL_SHARE, Reader, Solver, Start, as_tolerance
 
 
-
 def to_dynamiqs(system: RydbergArray) -> tuple[Any, list[Any]]:
     """The Hamiltonian and the jump operators as sparse dynamiqs arrays.
 

@@ -13,11 +13,13 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from rydjax.physics._tensors import (
+    in_own_shape,
     interleaved_indices,
     kronecker_apply,
     split_bits,
     spread_bits,
     take,
+    transposed_product,
 )
 from rydjax.physics.pauli import Entries, all_values
 from rydjax.solvers._circle import cos_sin
@@ -99,7 +101,7 @@ class KetLayout(RealLayout):
     def rotate(self, packed: Array, table: Array) -> Array:
         (real, imaginary), (cos, sin) = packed.reshape(2, -1), table
         turned = jnp.concatenate([cos * real - sin * imaginary, cos * imaginary + sin * real])
-        return _in_own_shape(turned)
+        return in_own_shape(turned)
 
     def angle_cotangent(self, packed: Array, cotangent: Array) -> Array:
         (real, imaginary), (by_real, by_imaginary) = packed.reshape(2, -1), cotangent.reshape(2, -1)
@@ -166,18 +168,18 @@ class DensityLayout(RealLayout):
         # table by a product, which XLA cannot fuse, lets it vectorise the loop over the state.
         inner = self._inner
         expansion = np.eye(2**inner, dtype=self.dtype)[:, np.concatenate(split_bits(inner))]
-        table = jnp.matmul(table.reshape(-1, 2**inner), expansion, precision=lax.Precision.HIGHEST)
+        table = transposed_product(table.reshape(-1, 2**inner).T, jnp.asarray(expansion))
         table = table.reshape(2, -1, 2, 4**inner)
         rows, columns = split_bits(self.atoms - inner)
         cos_r, sin_r = take(table[0, :, 0], rows), take(table[1, :, 0], rows)
         cos_c, sin_c = take(table[0, :, 1], columns), take(table[1, :, 1], columns)
         cos, sin = cos_r * cos_c + sin_r * sin_c, sin_r * cos_c - cos_r * sin_c
         matrix, transpose = self._with_transpose(packed)
-        return _in_own_shape(cos * matrix + sin * transpose)
+        return in_own_shape(cos * matrix + sin * transpose)
 
     def angle_cotangent(self, packed: Array, cotangent: Array) -> Array:
         (matrix, transpose), (pull, pull_transpose) = map(self._with_transpose, (packed, cotangent))
-        by_entry = _in_own_shape(pull * transpose - matrix * pull_transpose)
+        by_entry = in_own_shape(pull * transpose - matrix * pull_transpose)
         pairs, odd = divmod(self.atoms, 2)
         row_sums = [np.eye(2**size)[split_bits(size)[0]] for size in [2] * pairs + [1] * odd]
         return kronecker_apply(by_entry, [jnp.asarray(sums, self.dtype) for sums in row_sums])
@@ -208,17 +210,12 @@ class DensityLayout(RealLayout):
         rows, columns = interleaved_indices(outer)
         blocks = matrix.reshape(2**outer, 2**inner, 2**outer, -1).swapaxes(1, 2)
         blocks = take(blocks.reshape(4**outer, -1), rows << outer | columns).astype(self.dtype)
-        return _in_own_shape(_reorder_bits(blocks, np.arange(2 * inner).reshape(2, -1).T.ravel()))
+        return in_own_shape(_reorder_bits(blocks, np.arange(2 * inner).reshape(2, -1).T.ravel()))
 
 
 def _reorder_bits(blocks: Array, order: np.ndarray) -> Array:
     """Permute the bits of the column index."""
     return blocks.reshape(-1, *[2] * len(order)).transpose(0, *1 + order).reshape(blocks.shape)
-
-
-def _in_own_shape(result: Array) -> Array:
-    """Flatten a result. If XLA looped in the next product's shape, it would not vectorise."""
-    return lax.optimization_barrier(result).ravel()
 
 
 def _pure(ket: Array) -> Span:

@@ -154,8 +154,10 @@ def duration(seconds):
     return f"{float(f'{seconds / unit:.3g}'):g} {name}"
 
 
-HEADER = """| Call | Eager | `jit` | Compiling | Peak | Error | Fastest peer | Its error | Ratio | Floor |
-|---|---|---|---|---|---|---|---|---|---|"""
+HEADER = (
+    "| Call | Eager | `jit` | Compiling | Peak | Error | Fastest peer | Its error | Ratio "
+    "| Floor |\n" + "|---" * 10 + "|"
+)
 
 
 def line(name, result):

@@ -113,3 +113,29 @@ def test_convergence_agrees_with_the_reference():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_convergence_in_single_precision_follows_a_distance_far_below_its_tolerance():
+    atom = rj.RydbergArray([0], rabi=0, jumps=rj.noise.decay(0.2))
+    solver = rj.solvers.SplitStep(precision="single")
+    reservoir = rj.Reservoir(atom, rj.encodings.LocalDetuning(1), 1.0, solver=solver)
+    assert_allclose(convergence(reservoir, np.ones(45)), np.exp(-0.2 * np.r_[1:46]) / 2, rtol=0.02)
+
+
+@pytest.mark.core
+def test_large_matrices_give_numpys_levels_and_their_gradient():
+    def numpys(detuning):
+        gaps = np.diff(np.linalg.eigvalsh(reference_hamiltonian(detuning)))
+        return np.mean(np.minimum(gaps[1:], gaps[:-1]) / np.maximum(gaps[1:], gaps[:-1]))
+
+    def reference_hamiltonian(detuning):
+        return np.asarray(paper_array(8).replace(detuning=detuning).hamiltonian())
+
+    def ours(detuning):
+        return level_spacing_ratio(paper_array(8).replace(detuning=detuning))
+
+    assert ours(-0.5) == pytest.approx(numpys(-0.5), abs=1e-9)
+    slope = (numpys(-0.5 + 1e-8) - numpys(-0.5 - 1e-8)) / 2e-8
+    assert jax.grad(ours)(-0.5) == pytest.approx(slope, rel=1e-3)
+    first, second = (reference.random_state(np.random.default_rng(i), 8, 2) for i in (0, 1))
+    assert trace_distance(first, second) == pytest.approx(np.linalg.norm(first - second, "nuc") / 2)

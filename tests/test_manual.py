@@ -118,3 +118,11 @@ def test_the_figure_scripts_save_their_plots_and_numbers(pattern, tmp_path):
         stem = tmp_path / "tiny" / script.stem.replace("_figure", "")
         assert stem.with_suffix(".png").stat().st_size > 10_000
         assert "NaN" not in stem.with_suffix(".json").read_text()
+
+
+def test_the_benchmarks_tools_solve_the_same_problems(tmp_path):
+    rows = "multi_step, 3 atoms|ket of 9, ramps|exact"
+    python(ROOT / "benchmarks/run.py", rows, "--rounds", "1", "--output", ".", folder=tmp_path)
+    results = [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
+    assert len(results) == 3
+    assert all(max(row["error"], row["peer_error"]) < 3e-5 for row in results)

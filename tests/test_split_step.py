@@ -10,6 +10,7 @@ from reference import paper_array, pauli_error
 
 import rydjax as rj
 from rydjax.reservoirs._batch import prepare
+from rydjax.solvers._circle import cos_sin
 from rydjax.solvers._interface import Span, Start
 from rydjax.solvers._propagate import Steps, propagate
 
@@ -77,3 +78,32 @@ def test_single_precision_products_never_use_tf32(changes):
     ]
     assert single
     assert {e.params["precision"] for e in single} == {(jax.lax.Precision.HIGHEST,) * 2}
+
+
+@pytest.mark.core
+def test_single_precision_stays_close_to_double_where_products_are_large():
+    system, strings = paper_array(7), rj.paulis(7, "XYZ")
+    single, double = (
+        rj.evolve(system, 10, observables=strings, solver=rj.solvers.SplitStep(precision=precision))
+        for precision in ("single", "double")
+    )
+    assert 1e-9 < abs(single - double).max() < 1e-4  # TF32 would give 1e-3 or more
+
+
+@pytest.mark.core
+def test_cosines_and_sines_are_exact_but_for_the_rounding_of_the_angle():
+    rng = np.random.default_rng(0)
+    angles = np.append(rng.normal(size=999) * np.geomspace(1e-9, 1e6, 999), np.r_[-9:9] * np.pi / 4)
+    cos, sin = map(np.asarray, jax.jit(cos_sin)(angles))
+    assert np.all(abs(cos + 1j * sin - np.exp(1j * angles)) < 4e-16 * (1 + abs(angles)))
+    assert abs(cos**2 + sin**2 - 1).max() < 5e-16
+
+
+@pytest.mark.parametrize("times", [10.0, np.linspace(0.5, 10, 20)], ids=["guided", "unguided"])
+def test_weakly_open_arrays_keep_the_tolerance_in_few_steps(times):
+    system = paper_array(5)
+    reservoir = rj.Reservoir(system, rj.encodings.LocalDetuning(0.1), times, rj.paulis(5, "XYZ", 5))
+    exact = reference.expect(reservoir.observables, reference.evolve(system, 10))
+    assert abs(rj.single_step(reservoir, [0.0])[0, -len(exact) :] - exact).max() < 1e-5
+    counts = prepare(reservoir, [0.0], None, None, carried=False).samples.plan.counts
+    assert counts.sum() <= 10 + np.size(times)

@@ -166,6 +166,17 @@ def test_small_results_are_compared_on_their_own_scale_after_an_upgrade(tmp_path
         rj.sweep(lambda x: 2e-9 * x, {"x": [1.0, 2.0]}, store=tmp_path)
 
 
+def test_a_few_shots_that_fall_the_other_way_after_an_upgrade_do_not_refuse_the_store(tmp_path):
+    def estimates(threshold):
+        uniform = np.random.default_rng(0).random((300, 200))
+        return lambda x: jnp.mean(uniform < threshold * x, axis=1)
+
+    before = rj.sweep(estimates(0.5), {"x": [1.0]}, store=tmp_path).values
+    edit_attributes(tmp_path, rydjax_version="0.2.0")
+    assert abs(estimates(0.5001)(1.0) - before[0]).max() > 0.004
+    assert_array_equal(rj.sweep(estimates(0.5001), {"x": [1.0]}, store=tmp_path).values, before)
+
+
 def test_a_linked_folder_a_nan_on_an_axis_and_a_lost_file(tmp_path):
     (tmp_path / "scratch").mkdir()
     (tmp_path / "link").symlink_to(tmp_path / "scratch")

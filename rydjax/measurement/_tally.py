@@ -28,8 +28,8 @@ def counter(
     """A function from bases, bits and which shots count, to their tally.
 
     A string's outcome is the product of its two halves'. Short strings share their halves, so one
-    matrix product over the shots sums them all. Without `bit_values` the outcomes are ±1, whose sums
-    over a block are exact in single precision.
+    matrix product over the shots sums them all. Without `bit_values` the outcomes are ±1, whose
+    sums over a block are exact in single precision.
     """
     in_left = np.cumsum(codes > 0, axis=1) <= (np.sum(codes > 0, axis=1, keepdims=True) + 1) // 2
     (lefts, left), (rights, right) = (

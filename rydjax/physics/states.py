@@ -77,6 +77,11 @@ def inject(state: Numeric, sites: Iterable[int], atoms: int) -> Array:
     return embed(state, sites, atoms)
 
 
+def or_ground(state: Array | None, atoms: int) -> Array:
+    """What a solver starts from. Unlike `ground`, it puts no large constant in a program."""
+    return jnp.zeros(2**atoms, complex).at[0].set(1) if state is None else state
+
+
 def embed(state: Array, sites: tuple[int, ...], atoms: int) -> Array:
     """`inject` without its checks."""
     # A product, since jax 0.7.2 folds a masked lookup in a batch of constants wrongly.

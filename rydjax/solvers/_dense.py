@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rydjax.physics.pauli import Entries, state_entries
+from rydjax.physics.states import or_ground
 from rydjax.solvers._interface import Layout
 
 
@@ -11,8 +12,7 @@ class DenseLayout(Layout):
     """The complex ket or density matrix itself."""
 
     def pack(self, state: Array | None) -> Array:
-        if state is None:
-            state = jnp.zeros(2**self.atoms, complex).at[0].set(1)
+        state = or_ground(state, self.atoms)
         return jnp.outer(state, state.conj()) if self.mixed and state.ndim == 1 else state
 
     def unpack(self, packed: Array) -> Array:

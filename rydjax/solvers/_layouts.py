@@ -22,6 +22,7 @@ from rydjax.physics._tensors import (
     transposed_product,
 )
 from rydjax.physics.pauli import Entries, all_values
+from rydjax.physics.states import or_ground
 from rydjax.solvers._circle import cos_sin
 from rydjax.solvers._interface import Layout, Span, Start
 
@@ -140,7 +141,7 @@ class DensityLayout(RealLayout):
 
     def start(self, state: Array | None, span: Span | None = None) -> Start:
         if state is None or state.ndim == 1:
-            span = _pure(jnp.zeros(2**self.atoms, complex).at[0].set(1) if state is None else state)
+            span = _pure(or_ground(state, self.atoms))
         fewest = _GUIDED_FROM.get(jax.default_backend(), _GUIDED_FROM["gpu"])
         worthwhile = span is not None and len(span.kets) << fewest <= 2**self.atoms
         return Start(self.pack(state), span if worthwhile else None)

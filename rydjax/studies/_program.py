@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -69,6 +70,7 @@ class Program:
 
         self._point, self._example, self._chunk = point, example, jax.jit(chunk)
 
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of the traced computation, with every constant that it captured."""
         traced = self._point.trace(self._example)

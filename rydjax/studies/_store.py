@@ -9,7 +9,6 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ import numpy as np
 import xarray
 import zarr
 
+from rydjax import __version__
 from rydjax.studies._grid import FAILURE, FINISHED, Axis, Table, coordinates, inner_dimensions
 
 FORMAT = 1
@@ -37,7 +37,7 @@ class Store:
         self.path, self.axes, self.outputs, self.fingerprint = path, axes, outputs, fingerprint
         self.shape = tuple(len(axis.values) for axis in axes)
         self.environment = {
-            "rydjax_version": version("rydjax"),
+            "rydjax_version": __version__,  # an editable install's metadata would be out of date
             "jax_version": jax.__version__,
             "backend": jax.default_backend(),
             "matmul_precision": str(jax.config.jax_default_matmul_precision),  # dynamiqs sets it

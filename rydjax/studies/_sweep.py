@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rydjax.studies._store import Store
 
 _CHUNK_SECONDS = 0.5  # to aim for: about the most that an interruption loses per worker
+_UPGRADE_DRIFT = 5e-3  # root mean square, as a share of a variable's largest value
 
 Report = Callable[[np.ndarray, list[np.ndarray], np.ndarray], None]
 
@@ -104,7 +105,7 @@ def sweep(
 
 
 def _fingerprint(programs: list[Program]) -> str:
-    return " ".join(program.fingerprint() for program in programs)
+    return " ".join(program.fingerprint for program in programs)
 
 
 def _resume(
@@ -123,7 +124,10 @@ def _resume(
             program = programs[program_of[point]]
             leaves = program.run(program.compile(), point[None])[0]
             for new, old in zip(leaves, table.leaves, strict=True):
-                if not np.allclose(new[0], old[point], 0, 1e-3 * abs(old[good]).max(initial=0)):
+                # Another solver's error, however small, turns a few shots the other way.
+                allowed = _UPGRADE_DRIFT * abs(old[good]).max(initial=0) * new[0].size ** 0.5
+                moved = np.where(new[0] == old[point], 0, new[0] - old[point])
+                if not np.linalg.norm(moved) <= allowed:
                     return False
         return True
 

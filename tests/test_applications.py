@@ -149,3 +149,15 @@ def test_classical_spins_refuse_what_they_would_get_wrong():
         rj.qelm.features(pair, 1, [[0, 1]], solver=solver)
     with pytest.raises(RuntimeError, match="needs a product ket"):
         rj.evolve(pair, 1, [0.6, 0, 0, 0.8], solver=solver)
+
+
+def test_baselines_classify_with_labels_of_any_kind():
+    points = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    labels = np.where(points.prod(axis=1) > 0, "alike", "opposite")
+    reservoir = rj.Reservoir(CHAIN, LocalDetuning(1), [2, 4], rj.paulis(3, "Z"))
+    split, options = (slice(150), slice(150, None)), {"window": 1, "metric": rj.metrics.accuracy}
+    scores = rj.baselines.compare(reservoir, points, labels, *split, **options)
+    assert 0.2 < scores["linear"] < 0.8 < scores["quantum"]
+    assert rj.baselines.compare(reservoir, points, 1 * (labels > "b"), *split, **options) == scores
+    with pytest.raises(ValueError, match="`labels` must be numbers inside"):
+        jax.jit(lambda x: rj.fit_classifier(x, labels).predict(x))(points)

@@ -83,4 +83,19 @@ def test_constant_features_leave_gradients_right(samples, eigentasks):
             fitted = rj.denoising.fit_truncation(features, 3)
         return (fitted.transform(features) ** 4).sum()
 
-    assert jax.grad(loss)(0.0) == pytest.approx((loss(1e-5) - loss(-1e-5)) / 2e-5, rel=1e-5)
+    assert jax.grad(loss)(0.0) == pytest.approx(float(loss(1e-5) - loss(-1e-5)) / 2e-5, rel=1e-5)
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-13, 1e-11])
+def test_eigentasks_of_white_features_have_the_right_gradient(jitter):
+    rng = np.random.default_rng(0)
+    raw, noise = rng.normal(size=(2, 30, 4))
+    white, noise = 5 * np.linalg.qr(raw - raw.mean(axis=0))[0], noise * [0.15, 0.3, 0.45, 0.6]
+    direction, offset = rng.normal(size=(2, 2, 30, 4))
+
+    def capacity(step):
+        features = np.stack([white + noise, white - noise]) + jitter * offset + step * direction
+        return rj.denoising.fit_eigentasks(features, 100, rank=2).capacity(100.0)
+
+    slope = float(capacity(1e-6) - capacity(-1e-6)) / 2e-6
+    assert jax.grad(capacity)(0.0) == pytest.approx(slope, rel=1e-4)

@@ -73,9 +73,11 @@ def test_trace_distance_in_closed_form():
     assert trace_distance(np.diag([0.1, 0.2, 0.3, 0.4]), np.eye(4) / 4) == pytest.approx(0.2)
 
 
-def test_a_decaying_atom_forgets_exponentially():
+@pytest.mark.parametrize("solver", ["SplitStep", "Dynamiqs", "ClassicalSpins"])
+def test_a_decaying_atom_forgets_exponentially(solver):
     atom = rj.RydbergArray([0], rabi=0, jumps=rj.noise.decay(0.2))
-    distances = convergence(rj.Reservoir(atom, rj.encodings.LocalDetuning(1), 1.0), np.ones(30))
+    encoding, solver = rj.encodings.LocalDetuning(1), getattr(rj.solvers, solver)()
+    distances = convergence(rj.Reservoir(atom, encoding, 1.0, solver=solver), np.ones(30))
     assert_allclose(distances, 0.5 * np.exp(-0.2 * np.arange(1, 31)))
     assert washout_length(distances, threshold=0.01) == 19  # ln 50 / 0.2 = 19.6 steps reach it
 

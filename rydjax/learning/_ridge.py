@@ -45,7 +45,14 @@ class Classifier(eqx.Module):
     def predict(self, features: Numeric) -> Array | np.ndarray:
         """The class with the highest score."""
         best, classes = self.readout.predict(features).argmax(axis=-1), np.array(self.classes)
-        return jnp.asarray(classes)[best] if classes.dtype.kind in "biuf" else classes[best]
+        if classes.dtype.kind in "biuf":
+            return jnp.asarray(classes)[best]
+        if _checks.is_traced(best):
+            raise ValueError(
+                f"`labels` must be numbers inside `sweep` or `jit`, got {self.classes[0]!r}. "
+                "Number them with np.unique(labels, return_inverse=True)[1]."
+            )
+        return classes[best]
 
 
 def fit_ridge(

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rydjax import _checks
 from rydjax._checks import Numeric
 from rydjax.learning import metrics
-from rydjax.learning._ridge import fit_ridge
+from rydjax.learning._ridge import fit_classifier, fit_ridge
 from rydjax.measurement import Measurement
 from rydjax.reservoirs._architectures import features_of, is_carried
 from rydjax.reservoirs._reservoir import Reservoir
@@ -48,28 +48,31 @@ def compare(
         measurement: A protocol from `rj.measurement`; the default is exact.
         key: The random key of the shots.
         others: Further models by name, as features with one row per step; see `echo_state`.
-        metric: A function `(targets, predictions)`.
+        metric: A function `(targets, predictions)`. With `rj.metrics.accuracy`, the targets are
+            labels, which may be strings, and the readout is a classifier.
 
     Returns:
         The error of "quantum", "classical spins", "linear" and each of `others`.
     """
     _checks.instance(reservoir, Reservoir, "reservoir")
     carried, past = is_carried(architecture), windows(series, window)
-    tables = {"targets": targets, **(others or {})}
-    tables = {name: _checks.table(values, name) for name, values in tables.items()}
-    for name, values in tables.items():
+    classifies = metric is metrics.accuracy
+    targets = (_checks.labels if classifies else _checks.table)(targets, "targets")
+    tables = {name: _checks.table(values, name) for name, values in (others or {}).items()}
+    for name, values in [("targets", targets), *tables.items()]:
         if len(values) != len(past):
             raise ValueError(
                 f"`{name}` must have a row for each of the {len(past)} steps, got {len(values)}."
             )
-    targets, train, test = tables.pop("targets"), *(_rows(x, len(past)) for x in (train, test))
+    train, test = (_rows(x, len(past)) for x in (train, test))
+    fit = fit_classifier if classifies else fit_ridge
     arrays = {"quantum": reservoir, "classical spins": reservoir.replace(solver=ClassicalSpins())}
     models = {
         name: features_of(array, series if carried else past, carried, measurement, key)
         for name, array in arrays.items()
     }
     return {
-        name: metric(targets[test], fit_ridge(x[train], targets[train]).predict(x[test]))
+        name: metric(targets[test], fit(x[train], targets[train]).predict(x[test]))
         for name, x in (models | {"linear": past} | tables).items()
     }
 

@@ -93,7 +93,7 @@ def fit_eigentasks(
     mean = features.mean(axis=0)
     singular, right = _principal_axes(features - mean[None])
     varies = singular > 1e-12 * jnp.linalg.norm(features)
-    whitening = right * (np.sqrt(len(features) - 1) * _inverse_where(varies, singular))[None]
+    whitening = _whitening(features - mean[None], singular, right, varies)
     shares, rotation = _eigh(whitening.T @ covariance @ whitening + 2 * jnp.diag(~varies))
     ratios = jnp.where(shares < 1, shares.clip(0) * _inverse_where(shares < 1, 1 - shares), jnp.inf)
     directions = (whitening @ rotation)[:, : _how_many(rank, ratios < 1)]
@@ -117,6 +117,16 @@ def causal_filter(
     taps = np.linalg.pinv(np.vander(np.linspace(0, 1, length), degree + 1))[-1]
     past = np.maximum(np.arange(len(features)) - np.arange(length)[:, None], 0)
     return jnp.tensordot(taps, features[past], 1)
+
+
+def _whitening(centred: Array, singular: Array, right: Array, varies: Array) -> Array:
+    """The map to uncorrelated features of variance 1, or to 0 in directions that do not vary."""
+    moving = right * _inverse_where(varies, singular)[None]
+    fixed, span = jax.lax.stop_gradient((moving, right * varies[None]))
+    # Axes of equal variance have no derivative within their span. A Newton step supplies one.
+    whitening = moving - span @ (span.T @ (moving - fixed))
+    white = centred @ whitening
+    return np.sqrt(len(centred) - 1) * (3 * whitening - whitening @ (white.T @ white)) / 2
 
 
 @jax.custom_jvp

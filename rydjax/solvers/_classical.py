@@ -1,7 +1,7 @@
 """The classical limit of an array: each atom feels only the mean field of the others."""
 
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -73,6 +73,7 @@ class ClassicalSpins(Solver):
 
     tolerance: float = eqx.field(static=True)
     max_steps: int = eqx.field(static=True)
+    is_linear: ClassVar[bool] = False
 
     def __init__(self, tolerance: float = 1e-5, *, max_steps: int = 100_000) -> None:
         self.tolerance = as_tolerance(tolerance)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -91,6 +91,9 @@ class Solver(eqx.Module):
     Failures travel as integer statuses, so that they can cross `jit`: 0 is success, and status k
     stands for `failures(atoms)[k - 1]`.
     """
+
+    is_linear: ClassVar[bool] = True
+    """Whether a difference of density matrices can be evolved like a state."""
 
     @abstractmethod
     def layout(self, system: Any, mixed: bool) -> Layout:

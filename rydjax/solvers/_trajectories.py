@@ -85,7 +85,10 @@ class Trajectories(Solver):
 
     def layout(self, system: RydbergArray, mixed: bool) -> KetLayout:
         if mixed:
-            raise ValueError("`state` must be a ket for Trajectories, got a density matrix.")
+            raise ValueError(
+                "`state` must be a ket for Trajectories, got a density matrix. For those, and for "
+                "`convergence`, use SplitStep."
+            )
         density = self._split_step.layout(system, mixed)
         return KetLayout(system.n_atoms, False, density.dtype, density.has_remainder)
 

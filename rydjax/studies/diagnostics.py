@@ -1,5 +1,7 @@
 """Is a system chaotic, how fast does it scramble, and how fast does it forget?"""
 
+from functools import reduce
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -90,14 +92,18 @@ def convergence(
     one, other = (
         states.density_matrix(states.as_state(x, atoms, positive=True)) for x in (first, second)
     )
-    reservoir = reservoir.replace(observables="I0")
-    batch = prepare(reservoir, inputs, (one + other) / 2, None, carried=True)
-    # The evolution is linear, so one run of the difference stands for both.
-    return run_series(batch.evolution, batch.samples, (one - other)[None], _half_trace_norm)[1]
+    starts = jnp.stack([one - other] if reservoir.solver.is_linear else [one, other])
+    positions, probed = (
+        jnp.stack([x] * len(starts)) for x in (reservoir.system.positions, (one + other) / 2)
+    )
+    batch = prepare(reservoir.replace(observables="I0"), inputs, probed, positions, carried=True)
+    return run_series(batch.evolution, batch.samples, starts, _distance_left)[1]
 
 
-def _half_trace_norm(layout: Layout, packed: Array, _: object) -> Array:
-    return jnp.sum(abs(_spectral.levels_of(layout.unpack(packed[0]))), dtype=float) / 2
+def _distance_left(layout: Layout, packed: Array, _: object) -> Array:
+    """From both states, or from their difference."""
+    difference = reduce(jnp.subtract, map(layout.unpack, packed))
+    return jnp.sum(abs(_spectral.levels_of(difference)), dtype=float) / 2
 
 
 def washout_length(distances: Numeric, threshold: Numeric = 0.01) -> Int[Array, ""]:

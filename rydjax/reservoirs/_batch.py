@@ -71,8 +71,8 @@ class Evolution(eqx.Module):
     @eqx.filter_jit
     def features(self, found: Estimate, rows: tuple[int, ...]) -> Any:
         """The user's result, from leaves whose first axis is the flattened `rows`."""
-        if isinstance(self.solver, Trajectories):
-            values = found.values.reshape(-1, self.solver.count, rows[-1], *found.values.shape[1:])
+        if (copies := self.solver.copies) > 1:
+            values = found.values.reshape(-1, copies, rows[-1], *found.values.shape[1:])
             found = flatten_rows(average(values, axis=1))
         found = jax.tree.map(lambda x: x.reshape(*rows, *self.times.shape, *x.shape[2:]), found)
         result = self.measurement.arrange(found, len(rows) + self.times.ndim)
@@ -117,7 +117,7 @@ def prepare(
     stack = _as_stack(positions, reservoir.system)
     shape = len(stack), len(inputs)
     rows = shape[1:] if positions is None else shape
-    copies = solver.count if isinstance(solver, Trajectories) else 1
+    copies = solver.copies
     states = _initial_states(state, atoms, rows[:-1], copies)
 
     injected, sites = _as_injected(inject, sites, states, atoms, shape)
@@ -137,9 +137,7 @@ def prepare(
     samples = Sample(systems, None, keys, injected)
     if isinstance(solver, Trajectories):
         samples = _unravel(evolution, samples, _checks.row_keys(key, rows, "Trajectories"))
-    elif (
-        shifts is not None and injected is None
-    ):  # samples with states of their own share no errors
+    elif shifts is not None and injected is None:  # injected states share no errors
         plans = solver.plan(layout, bases, shifts, times.ravel(), states, carried)
         samples = samples._replace(plan=plans)
     return Batch(evolution, samples, states, rows)

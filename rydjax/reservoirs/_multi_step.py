@@ -16,7 +16,6 @@ from rydjax.measurement import Estimate
 from rydjax.measurement._interface import Measurements
 from rydjax.reservoirs._batch import Evolution, Sample, flatten_rows, prepare
 from rydjax.reservoirs._reservoir import Reservoir
-from rydjax.solvers import Trajectories
 from rydjax.solvers._interface import Layout, Start
 
 LONGEST_BLOCK = 64  # steps in one compiled call
@@ -80,8 +79,8 @@ def multi_step(
             distributed=distributed,
             also_traced=evolution,
         )
-    if isinstance(evolution.solver, Trajectories):
-        last = last.reshape(*rows[:-1], evolution.solver.count, -1)
+    if (copies := evolution.solver.copies) > 1:
+        last = last.reshape(*rows[:-1], copies, -1)
     return evolution.features(flatten_rows(found), rows), last
 
 

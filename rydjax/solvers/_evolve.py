@@ -57,8 +57,7 @@ def evolve(
 
     layout = solver.layout(system, mixed=state is not None and state.ndim == 2)
     kept = layout.unpacked_bytes() if strings is None else 8 * len(strings)
-    copies = solver.count if isinstance(solver, Trajectories) else 1
-    layout.require_room(times.size, copies * times.size * kept)
+    layout.require_room(times.size, solver.copies * times.size * kept)
 
     arguments = solver, layout, *checked_run(system, times), state, strings
     if isinstance(solver, Trajectories):

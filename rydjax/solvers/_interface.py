@@ -95,6 +95,11 @@ class Solver(eqx.Module):
     is_linear: ClassVar[bool] = True
     """Whether a difference of density matrices can be evolved like a state."""
 
+    @property
+    def copies(self) -> int:
+        """How many random runs each evolution is averaged over."""
+        return 1
+
     @abstractmethod
     def layout(self, system: Any, mixed: bool) -> Layout:
         """The layout for a system. `mixed` is true for a density matrix."""

@@ -80,6 +80,10 @@ class Trajectories(Solver):
         self.tolerance, self.precision, self.max_steps = steps.tolerance, precision, steps.max_steps
 
     @property
+    def copies(self) -> int:
+        return self.count
+
+    @property
     def _split_step(self) -> SplitStep:
         return SplitStep(self.tolerance, precision=self.precision, max_steps=self.max_steps)
 

@@ -43,7 +43,7 @@ for name, panel, colour in [("multi-step", "a", "C0"), ("single-step", "c", "C1"
     exact, noisy = runs[name]
     each = [rj.ipc(x, inputs, limits=limits).by_degree for x in [*noisy[:, 0], exact]]
     by_degree = {degree: np.array([found[degree] for found in each]) for degree in each[0]}
-    rj.plot.capacity_bars([*(f"{n:,}" for n in shots), "∞"], by_degree, ax=ax[panel])
+    rj.plot.capacity_bars([*(f"{n // 1000}k" for n in shots), "∞"], by_degree, ax=ax[panel])
     ax[panel].set(xlabel="shots", title=name)
     errors = np.array([[rj.metrics.nrmse(targets[TEST], predict(x)) for x in row] for row in noisy])
     limit, curves[name] = rj.metrics.nrmse(targets[TEST], predict(exact)), predict(noisy[-1, 0])

@@ -148,7 +148,8 @@ def test_memory_does_not_grow_with_the_number_of_samples():
         compiled = jax.jit(rj.single_step).lower(reservoir, np.zeros(samples)).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
-    assert working_bytes(2560) < 1.5 * working_bytes(256)
+    growth = (working_bytes(2560) - working_bytes(256)) / (2560 - 256)
+    assert growth < 2 * 8 * reservoir.n_features  # a copy of the result; a state is 250 times this
 
 
 @both_architectures

@@ -71,7 +71,7 @@ def test_single_precision_products_never_use_tf32(changes):
     solver = rj.solvers.SplitStep(precision="single")
     with jax.default_matmul_precision("default"):  # importing dynamiqs changes it
         program = jax.make_jaxpr(lambda s: rj.evolve(s, 1.0, observables="X0", solver=solver))(
-            paper_array(8).replace(**changes)
+            paper_array(10).replace(**changes)
         )
     single = [
         e for e in products(program.jaxpr) if e.outvars[0].aval.dtype in ("float32", "complex64")

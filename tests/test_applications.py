@@ -161,3 +161,14 @@ def test_baselines_classify_with_labels_of_any_kind():
     assert rj.baselines.compare(reservoir, points, 1 * (labels > "b"), *split, **options) == scores
     with pytest.raises(ValueError, match="`labels` must be numbers inside"):
         jax.jit(lambda x: rj.fit_classifier(x, labels).predict(x))(points)
+
+
+@pytest.mark.core
+def test_classical_spins_have_gradients_and_output_times_between_their_steps():
+    def z(rabi, time):
+        options = {"observables": "Z0 Z1", "solver": rj.solvers.ClassicalSpins()}
+        return rj.evolve(rj.RydbergArray([0, 1], rabi, c6=0), [time, 5.0], **options)[0]
+
+    value, slopes = jax.value_and_grad(z, (0, 1))(1.3, 2.0)
+    assert_allclose(value, np.cos(2.6) ** 2, atol=1e-6)
+    assert_allclose(slopes, -np.sin(5.2) * np.array([2.0, 1.3]), atol=1e-5)

@@ -32,7 +32,7 @@ def compare(
     measurement: Measurement | None = None,
     key: PRNGKeyArray | None = None,
     others: dict[str, Numeric] | None = None,
-    metric: Callable[[Array, Array], Array] = metrics.nmse,
+    metric: Callable[[Numeric, Numeric], Array] = metrics.nmse,
 ) -> dict[str, Array]:
     """The test errors of a reservoir and of its baselines, with the same splits and readout.
 

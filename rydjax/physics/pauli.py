@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import combinations, product
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +21,16 @@ Entries = Callable[[Int[Array, " basis"], Int[Array, " basis"]], Float[Array, " 
 _LOOKUPS_AT_ONCE = 2**20
 _SIGN_BY_Y_COUNT = np.array([1.0, -1.0, -1.0, 1.0])  # modulo 4
 _TO_PAULI = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]]).T
+
+
+class ProductEntries(NamedTuple):
+    """The lookup of a product state, whose Pauli values need no sum over the basis."""
+
+    lookup: Entries
+    spins: Float[Array, "atoms 3"]
+
+    def __call__(self, rows: Array, columns: Array) -> Array:
+        return self.lookup(rows, columns)
 
 
 def paulis(
@@ -101,6 +112,14 @@ def expectations(strings: tuple[str, ...], entries: Entries) -> Float[Array, " s
     A string that flips the bits f and signs the bits s has ⟨P⟩ = ± Σₐ (−1)^(a·s) M[a, a ⊕ f], with
     M = Re ρ + Im ρ. Strings with the same f share that line of M.
     """
+    if isinstance(entries, ProductEntries):
+        values, codes = (
+            jnp.pad(entries.spins, ((0, 0), (1, 0)), constant_values=1),
+            as_codes(strings),
+        )
+        sites = np.argsort(codes == 0, axis=1)[:, : max(np.sum(codes > 0, axis=1).max(), 1)]
+        return reduce(jnp.multiply, values[sites.T, np.take_along_axis(codes, sites, 1).T])
+
     atoms = len(strings[0])
     high, low = 2 ** (atoms // 2), 2 ** (atoms - atoms // 2)
 

@@ -50,7 +50,7 @@ class _BlochVectors(Layout):
             values *= low[rows % len(low), columns % len(low)]
             return values.real + values.imag
 
-        return entries
+        return pauli.ProductEntries(entries, packed)
 
     def state_bytes(self) -> int:
         return 2**self.atoms  # measuring weighs more than the vectors do
@@ -99,6 +99,8 @@ class ClassicalSpins(Solver):
     ) -> tuple[Array, PyTree, Int[Array, ""]]:
         import diffrax  # slow to import
 
+        from rydjax.solvers._unrolled import UnrolledDopri8
+
         couplings, local = system.interactions(), LOCAL_SHARE * self.tolerance
         in_lab_frame = system.at(0.0).replace(phase=np.pi / 2)
         noise = (_PAULIS.conj()[1:] @ _generators.dissipator(in_lab_frame) @ _PAULIS.T).real / 2
@@ -130,7 +132,7 @@ class ClassicalSpins(Solver):
         with jax.numpy_rank_promotion("allow"):
             solution = diffrax.diffeqsolve(
                 diffrax.ODETerm(velocity),
-                diffrax.Dopri8(scan_kind="bounded"),
+                UnrolledDopri8(),
                 0.0,
                 times[-1],
                 None,

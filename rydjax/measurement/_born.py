@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from rydjax.measurement._interface import View
@@ -28,6 +29,8 @@ _OWN_BRANCH_COST = 4  # of an entry that a shot handles by itself, against one i
 # [basis, outcome] of one atom: the bra that projects a ket, and the weights of I, X, Y and Z.
 _BRAS = np.array([[[1, 1], [1, -1]], [[1, -1j], [1, 1j]], np.sqrt(2) * np.eye(2)]) / np.sqrt(2)
 _PROJECTORS = np.array([[np.r_[1, sign * axis] / 2 for sign in (1, -1)] for axis in np.eye(3)])
+
+_apart = lax.optimization_barrier  # or XLA would compute a result again in each later lookup
 
 
 class Split(NamedTuple):
@@ -66,25 +69,36 @@ def sampler(
             return jnp.maximum(jnp.take(branches, 0, axis=axis), 0.0)
         return jnp.sum(branches.real**2 + branches.imag**2, axis=axis)
 
-    tree, levels = root[None, None], []  # (settings, outcomes, entries)
+    # Each branch owns a part of [0, 1), which its two outcomes divide.
+    tree, levels = _apart(root)[None, None], []  # (settings, outcomes, entries)
+    lower, width = jnp.zeros((1, 1)), jnp.ones((1, 1))
     for atom in range(head):
         parents, axes, children = _links(prefixes(atom), prefixes(atom + 1))
         digits = take(tree, parents).reshape(len(parents), 2**atom, 1, maps.shape[-1], -1)
         terms = [
             digits[..., d, :] * maps[axes, :, d][:, None, :, None] for d in range(maps.shape[-1])
         ]
-        tree = reduce(jnp.add, terms)
-        levels.append((jnp.asarray(children), _chance_of_zero(weight(tree, -1).reshape(-1, 2).T)))
+        tree = _apart(reduce(jnp.add, terms))
+        chance = _apart(_chance_of_zero(jnp.moveaxis(weight(tree, -1), -1, 0)))
+        lower, width = take(lower, parents), take(width, parents)
+        divide = lower + width * chance
+        levels.append((children, jnp.select([chance >= 1, chance <= 0], [2.0, -1.0], divide)))
+        lower, width = (
+            _apart(jnp.stack(pair, axis=-1)).reshape(len(parents), -1)
+            for pair in [(lower, divide), (width * chance, width * (1 - chance))]
+        )
         tree = tree.reshape(len(parents), 2 ** (atom + 1), -1)
 
     def draw(bases: Array, uniform: Array) -> Array:
-        bits = []
         setting = outcome = jnp.zeros(len(uniform), np.int32)
-        for atom, (children, chances) in enumerate(levels):
-            setting = take(children, 3 * setting + bases[atom])
-            bit, uniform = _decide(take(chances, (setting << atom) + outcome), uniform)
-            outcome = 2 * outcome + bit
-            bits.append(bit)
+        for atom, (children, divides) in enumerate(levels):
+            if len(divides) > 1:
+                setting = take(jnp.asarray(children), 3 * setting + bases[atom])
+            bit = uniform >= take(divides.ravel(), (setting << atom) + outcome)
+            outcome = _apart(2 * outcome + bit)
+        bits = [outcome >> shift & 1 for shift in reversed(range(head))]
+        leaf = (setting << head) + outcome
+        uniform = jnp.maximum(uniform - take(lower.ravel(), leaf), 0.0) / take(width.ravel(), leaf)
 
         tail = atoms - head
         if mixed:  # in a known basis, only strings of its letters and I matter
@@ -92,7 +106,7 @@ def sampler(
             offsets = jnp.asarray(3 * spread_bits(tail))[:, None] & jnp.atleast_2d(code)
         else:
             offsets = jnp.arange(2**tail)[:, None]
-        starts = ((setting << head) + outcome).astype(int) * tree.shape[-1]
+        starts = leaf.astype(int) * tree.shape[-1]
         branch = take(tree.ravel(), starts[None] + offsets)  # (entries, shots)
         for atom in range(head, atoms):
             first, second = branch.reshape(2, -1, len(uniform))

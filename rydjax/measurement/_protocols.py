@@ -4,7 +4,6 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import product
 from typing import Any
 
 import equinox as eqx
@@ -57,7 +56,8 @@ class RandomShadow(Protocol):
         return pauli.as_codes([self.axes])[0].astype(np.int32) - 1
 
     def prefixes(self, strings: tuple[str, ...], head: int) -> np.ndarray:
-        return np.array(list(product(self._bases.tolist(), repeat=head)), int)
+        choices = len(self.axes)
+        return self._bases[np.indices((choices,) * head, np.int8).reshape(head, choices**head).T]
 
     def bases_of(self, strings: tuple[str, ...], shots: Array, words: Array) -> Array:
         choices = np.uint64(len(self.axes))
@@ -121,7 +121,8 @@ class Scheduled(Protocol):
         return cycle[np.arange(max(self.counts)) % len(cycle)]
 
     def prefixes(self, strings: tuple[str, ...], head: int) -> np.ndarray:
-        return _distinct_rows(self._settings(strings)[0][:, :head])[0]
+        settings = self._settings(strings)[0][:, :head]
+        return settings[np.append(True, (settings[1:] != settings[:-1]).any(axis=1))]
 
     def bases_of(self, strings: tuple[str, ...], shots: Array, words: Array) -> Array:
         cycle = self.cycle(strings)

@@ -266,7 +266,7 @@ class Protocol(Measurement):
 
 def _block(shots: int, entries_per_shot: int) -> int:
     """How many shots to handle at once."""
-    return min(shots, chunk_size(shots, entries_per_shot), 2**24)  # see `counter`
+    return min(shots, chunk_size(shots, entries_per_shot))
 
 
 def _as_shots(shots: Numeric) -> int | tuple[int, ...]:

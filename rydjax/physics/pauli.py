@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from rydjax import _checks
-from rydjax.physics._tensors import kronecker_apply
+from rydjax.physics._tensors import kronecker_apply, take
 
 Entries = Callable[[Int[Array, " basis"], Int[Array, " basis"]], Float[Array, " basis"]]
 """Looks up Re ρ + Im ρ at given rows and columns. That real matrix determines ρ."""
@@ -100,7 +100,10 @@ def state_entries(state: Array) -> Entries:
     """The lookup for a ket or a density matrix."""
 
     def entries(rows: Array, columns: Array) -> Array:
-        values = state[rows] * state[columns].conj() if state.ndim == 1 else state[rows, columns]
+        if state.ndim == 1:
+            values = take(state, rows) * take(state, columns).conj()
+        else:
+            values = take(state.ravel(), rows.astype(int) * len(state) + columns)
         return values.real + values.imag
 
     return entries
@@ -113,12 +116,8 @@ def expectations(strings: tuple[str, ...], entries: Entries) -> Float[Array, " s
     M = Re ρ + Im ρ. Strings with the same f share that line of M.
     """
     if isinstance(entries, ProductEntries):
-        values, codes = (
-            jnp.pad(entries.spins, ((0, 0), (1, 0)), constant_values=1),
-            as_codes(strings),
-        )
-        sites = np.argsort(codes == 0, axis=1)[:, : max(np.sum(codes > 0, axis=1).max(), 1)]
-        return reduce(jnp.multiply, values[sites.T, np.take_along_axis(codes, sites, 1).T])
+        values = jnp.pad(entries.spins, ((0, 0), (1, 0)), constant_values=1)
+        return reduce(jnp.multiply, values[factors(as_codes(strings))])
 
     atoms = len(strings[0])
     high, low = 2 ** (atoms // 2), 2 ** (atoms - atoms // 2)
@@ -136,15 +135,15 @@ def expectations(strings: tuple[str, ...], entries: Entries) -> Float[Array, " s
     groups, order = _group_by_flips(strings)
     at_once = max(_LOOKUPS_AT_ONCE >> atoms, 1)
     sums = [lax.map(sum_line, group, batch_size=at_once).ravel() for group in groups]
-    factors = _SIGN_BY_Y_COUNT[[string.count("Y") % 4 for string in strings]]
-    return jnp.concatenate(sums)[order] * factors
+    y_counts = [string.count("Y") % 4 for string in strings]
+    return jnp.concatenate(sums)[order] * _SIGN_BY_Y_COUNT[y_counts]
 
 
 def all_values(interleaved: Float[Array, " entries"]) -> Float[Array, " strings"]:
     """⟨P⟩ for all 4^N strings, in base 4 with the digits I, X, Y, Z, from an interleaved M."""
     pairs, odd = divmod(interleaved.size.bit_length() // 2, 2)
-    factors = [np.kron(_TO_PAULI, _TO_PAULI)] * pairs + [_TO_PAULI] * odd
-    values = kronecker_apply(interleaved, [jnp.asarray(f, interleaved.dtype) for f in factors])
+    blocks = [np.kron(_TO_PAULI, _TO_PAULI)] * pairs + [_TO_PAULI] * odd
+    values = kronecker_apply(interleaved, [jnp.asarray(f, interleaved.dtype) for f in blocks])
     index = lax.iota(np.uint32, values.size)
     y_count = lax.population_count(index >> 1 & ~index & 0x55555555)
     return jnp.where((y_count + 1) & 2, -values, values)
@@ -164,6 +163,12 @@ def _mask(string: str, letters: str) -> int:
 def as_codes(strings: Iterable[str]) -> Int[np.ndarray, "strings atoms"]:
     """Strings of equal length as the digits 0 to 3 for I, X, Y and Z."""
     return np.array([["IXYZ".index(letter) for letter in string] for string in strings], np.int8)
+
+
+def factors(codes: Int[np.ndarray, "strings atoms"]) -> tuple[np.ndarray, np.ndarray]:
+    """The sites and the letters of each string, in columns that are filled up with I."""
+    sites = np.argsort(codes == 0, axis=1)[:, : max(np.sum(codes > 0, axis=1).max(), 1)]
+    return sites.T, np.take_along_axis(codes, sites, 1).T
 
 
 def _group_by_flips(

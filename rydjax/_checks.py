@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.core import Tracer
 from jaxtyping import Array
 
@@ -22,6 +23,12 @@ Module = TypeVar("Module", bound=eqx.Module)
 def is_traced(tree: Any) -> bool:
     """Whether any leaf belongs to a JAX transformation, so that its value cannot be read."""
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def known(value: Any) -> np.ndarray | None:
+    """The value, unless it is yet to be computed. Under `grad` alone, it can still be read."""
+    value = value.to_concrete_value() if isinstance(value, Tracer) else value
+    return None if value is None else np.asarray(value)
 
 
 def as_array(value: Any, name: str, dtype: type = float) -> Array:
@@ -40,7 +47,9 @@ def as_array(value: Any, name: str, dtype: type = float) -> Array:
         if value.dtype.kind in "USMm" or (dtype is float and value.dtype.kind == "c"):
             raise TypeError(f"got dtype {value.dtype}")
         with jax.ensure_compile_time_eval():  # constants stay readable inside jit
-            return jnp.asarray(value.astype(dtype))
+            if isinstance(value, np.ndarray):
+                return jnp.asarray(value.astype(dtype))
+            return lax.convert_element_type(value, np.dtype(dtype))
     except (TypeError, ValueError) as error:
         kind = "real" if dtype is float else "complex"
         raise ValueError(f"`{name}` must be an array of {kind} numbers: {error}") from None
@@ -48,7 +57,7 @@ def as_array(value: Any, name: str, dtype: type = float) -> Array:
 
 def unless(failed: Any, value: Any, message: str) -> Any:
     """Return `value`, or fail with the message: now, or when the program runs if it is traced."""
-    if is_traced(failed):
+    if known(failed) is None:
         return eqx.error_if(value, failed, message)
     if failed:
         raise ValueError(message)
@@ -67,12 +76,10 @@ def require(value: Any, holds: Callable[[Any], Any], name: str, expected: str) -
     A concrete value fails with a ValueError at once; a traced one fails when the program runs.
     """
     message = f"`{name}` must be {expected}"
-    if is_traced(value):
+    if (entries := known(value)) is None:
         return eqx.error_if(value, ~jnp.all(holds(value)), message + ".")
-    entries = np.asarray(value)
-    failing = np.argwhere(~holds(entries))
-    if len(failing):
-        index = tuple(failing[0].tolist())
+    if not np.all(passed := holds(entries)):
+        index = tuple(np.argwhere(~passed)[0].tolist())
         place = f" at index {', '.join(map(str, index))}" if index else ""
         raise ValueError(f"{message}, got {entries[index]}{place}.")
     return value

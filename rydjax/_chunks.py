@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from math import ceil, isqrt
 from operator import itemgetter
@@ -28,6 +28,12 @@ QUIET_SECONDS = 3.0
 _KEPT_BYTES = 2**29  # of states that a gradient keeps, before it turns to recomputing them
 
 
+class _Bar(tqdm):
+    def display(self, *arguments: Any, **options: Any) -> Any:
+        with suppress(OSError):  # after a broken pipe, tqdm would keep its lock for ever
+            return super().display(*arguments, **options)
+
+
 @contextmanager
 def progress(label: str, total: int | None = None) -> Iterator[tqdm]:
     """A text bar, which terminals and notebooks both draw; without a total, a clock.
@@ -39,7 +45,7 @@ def progress(label: str, total: int | None = None) -> Iterator[tqdm]:
         "miniters": 0,
         "smoothing": 0,  # the ticks would distort a running average of the rate
     }
-    with tqdm(desc=label, total=total, delay=QUIET_SECONDS, leave=False, **options) as bar:
+    with _Bar(desc=label, total=total, delay=QUIET_SECONDS, leave=False, **options) as bar:
         bars, lock = _ticking()
         with lock:
             bars.append(bar)

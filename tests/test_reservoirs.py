@@ -1,3 +1,5 @@
+import io
+
 import jax
 import numpy as np
 import pandas as pd
@@ -212,3 +214,15 @@ def test_a_long_closed_run_stays_normalised():
     reservoir = rj.Reservoir(rj.RydbergArray([0, 1, 2]), rj.encodings.LocalDetuning(0.1), 50.0)
     state = rj.multi_step(reservoir, np.cos(np.arange(500)))[1]
     assert np.linalg.norm(state) == pytest.approx(1, abs=1e-12)
+
+
+def test_a_closed_pipe_neither_ends_nor_blocks_the_work(monkeypatch):
+    class ClosedPipe(io.StringIO):
+        def write(self, text):
+            if text:
+                raise BrokenPipeError
+
+    expected = rj.single_step(RESERVOIR, SERIES[:4])
+    monkeypatch.setattr(_chunks, "QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr", ClosedPipe())
+    np.testing.assert_array_equal(rj.single_step(RESERVOIR, SERIES[:4]), expected)

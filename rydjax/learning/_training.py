@@ -84,7 +84,7 @@ def train(
     )
     key = None if measurement is None else _checks.random_key(key)
     trained = choose(reservoir, trainable)
-    example = encode_one(reservoir, reservoir.system, task.inputs[0])[0]
+    example = encode_one(reservoir.encoding, reservoir.system, task.inputs[0])[0]
     end = min((float(wave.end()) for wave in waveforms.among(example.fields)), default=np.inf)
     region = Limits(reservoir, trained, limits or {}, min_spacing, end)
     values, fixed = eqx.partition(reservoir, trained)

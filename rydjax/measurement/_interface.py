@@ -4,13 +4,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from rydjax import _checks
 from rydjax._estimates import Estimate
+from rydjax._module import Module
 from rydjax.physics import pauli
 
 
@@ -25,7 +25,7 @@ def view_of(state: Array) -> View:
     return View(pauli.state_entries(state), state if state.ndim == 1 else None)
 
 
-class Measurement(eqx.Module):
+class Measurement(Module):
     """A way of obtaining the values of Pauli strings, spelt with one letter per atom."""
 
     @abstractmethod

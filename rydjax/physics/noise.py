@@ -1,14 +1,14 @@
 """Lindblad channels that act on each atom separately."""
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from rydjax import _checks
 from rydjax._checks import Numeric
+from rydjax._module import Module
 
 
-class Jump(eqx.Module):
+class Jump(Module):
     """The jump operator L = √rate · `operator`, as a separate channel on every atom.
 
     Args:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Complex, Float
 
 from rydjax import _checks
 from rydjax._checks import Numeric
+from rydjax._module import Module
 from rydjax.physics import waveforms
 from rydjax.physics.lattices import as_positions
 from rydjax.physics.noise import Jump
@@ -20,7 +21,7 @@ from rydjax.physics.waveforms import Field
 _FIELDS = "rabi", "detuning", "phase"
 
 
-class RydbergArray(eqx.Module):
+class RydbergArray(Module):
     """Driven two-level atoms with van der Waals interactions and one-atom noise.
 
     H = Σ Δᵢ nᵢ + Σ (Ωᵢ/2)(cos φᵢ Xᵢ + sin φᵢ Yᵢ) + Σ_{i<j} C₆ nᵢnⱼ / Rᵢⱼ⁶, with ħ = 1.
@@ -185,14 +186,14 @@ def atom_pairs(atoms: int) -> list[tuple[int, int]]:
 
 
 def _distinct(positions: Array) -> Array:
-    first, second = np.triu_indices(positions.shape[-2], 1)
-    points = positions if _checks.is_traced(positions) else np.asarray(positions)
-    coincide = (points[..., first, :] == points[..., second, :]).all(axis=-1)
-    if _checks.is_traced(positions):
-        return eqx.error_if(positions, coincide.any(), "`positions` must not coincide.")
-    if coincide.any():
-        pair = np.nonzero(coincide)[-1][0]
-        raise ValueError(
-            f"`positions` must not coincide, but atoms {first[pair]} and {second[pair]} do."
-        )
+    def coincide(points: Any) -> Any:
+        atoms = np.arange(points.shape[-2])
+        same = (points[..., :, None, :] == points[..., None, :, :]).all(axis=-1)
+        return same.reshape(-1, len(atoms), len(atoms)).any(axis=0) & (atoms[:, None] < atoms)
+
+    if (points := _checks.known(positions)) is None:
+        return eqx.error_if(positions, coincide(positions).any(), "`positions` must not coincide.")
+    if (pairs := coincide(points)).any():
+        first, second = np.argwhere(pairs)[0]
+        raise ValueError(f"`positions` must not coincide, but atoms {first} and {second} do.")
     return positions

@@ -1,7 +1,7 @@
 """Kets and density matrices, as plain complex arrays."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import partial, reduce
 
 import equinox as eqx
 import jax
@@ -118,7 +118,7 @@ def as_state(state: Numeric, atoms: int | None = None, *, positive: bool = False
         )
         raise ValueError(f"`state` must have shape {expected}, got shape {state.shape}.")
 
-    return _checked(state, _defects(jax.lax.stop_gradient(state), positive), "state")
+    return _checked(state, _defects(state, positive), "state")
 
 
 def as_states(states: Numeric, atoms: int, name: str = "states") -> Array:
@@ -129,9 +129,7 @@ def as_states(states: Numeric, atoms: int, name: str = "states") -> Array:
             f"`{name}` must have shape (samples, {size}) or (samples, {size}, {size}) for {atoms} "
             f"atoms, got shape {states.shape}."
         )
-    return _checked(
-        states, jax.vmap(lambda x: _defects(x, True))(jax.lax.stop_gradient(states)), name
-    )
+    return _checked(states, jax.vmap(lambda x: _defects(x, True), out_axes=1)(states), name)
 
 
 def as_matrices(states: Array) -> Complex[Array, "samples basis basis"]:
@@ -139,8 +137,8 @@ def as_matrices(states: Array) -> Complex[Array, "samples basis basis"]:
     return states if states.ndim == 3 else states[:, :, None] * states[:, None, :].conj()
 
 
-def _checked(states: Array, defects: tuple[Array, Array, Array], name: str) -> Array:
-    weight, asymmetry, negative = defects if _checks.is_traced(defects) else jax.device_get(defects)
+def _checked(states: Array, defects: Array, name: str) -> Array:
+    weight, asymmetry, negative = defects if _checks.is_traced(defects) else np.asarray(defects)
     for defect, expected in [
         (weight - 1, "finite and normalised (norm or trace 1)"),
         (asymmetry, "Hermitian"),
@@ -158,12 +156,12 @@ def _checked(states: Array, defects: tuple[Array, Array, Array], name: str) -> A
     return states
 
 
-@eqx.filter_jit
-def _defects(state: Array, positive: bool) -> tuple[Array, Array, Array]:
+@partial(jax.jit, static_argnums=1)
+def _defects(state: Array, positive: bool) -> Array:
     """The total probability, the size of ρ − ρ†, and 1 if an eigenvalue is negative."""
-    zero = jnp.zeros(())
+    state = jax.lax.stop_gradient(state)
     if state.ndim == 1:
-        return jnp.sum(state.real**2 + state.imag**2), zero, zero
+        return jnp.array([jnp.sum(state.real**2 + state.imag**2), 0.0, 0.0])
     probe = np.exp(1j * np.arange(len(state)) ** 2.5)  # two products are faster than a transpose
     asymmetry = abs(state @ probe - (probe.conj() @ state).conj())
     diagonal = jnp.diagonal(state).real
@@ -172,7 +170,8 @@ def _defects(state: Array, positive: bool) -> tuple[Array, Array, Array]:
         negative = jnp.isnan(factor[-1, -1])
     else:
         negative = diagonal.min() < -_NEGATIVITY
-    return diagonal.sum(), jnp.where(jnp.isnan(asymmetry), jnp.inf, asymmetry).max(), negative
+    asymmetry = jnp.where(jnp.isnan(asymmetry), jnp.inf, asymmetry).max()
+    return jnp.stack([diagonal.sum(), asymmetry, negative.astype(float)])
 
 
 def _require_room(bits: int) -> None:

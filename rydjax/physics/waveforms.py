@@ -18,11 +18,12 @@ from jaxtyping import Array, Bool, Float
 
 from rydjax import _checks
 from rydjax._checks import Numeric
+from rydjax._module import Module
 
 __all__ = ["Function", "PiecewiseConstant", "PiecewiseLinear", "Waveform"]
 
 
-class Waveform(eqx.Module):
+class Waveform(Module):
     """A function of time that is smooth between its breaks."""
 
     __array_ufunc__ = None  # makes `numpy_array * waveform` a waveform

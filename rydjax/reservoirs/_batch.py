@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from rydjax import _checks
 from rydjax._checks import Numeric
 from rydjax._estimates import Estimate, average
+from rydjax._module import Module
 from rydjax.measurement._interface import (
     Measurement,
     Measurements,
@@ -25,14 +26,14 @@ from rydjax.measurement._shots import Protocol
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.states import as_state, as_states
 from rydjax.physics.waveforms import Combination
-from rydjax.reservoirs._reservoir import Reservoir
-from rydjax.reservoirs.encodings import Spacing
+from rydjax.reservoirs._reservoir import Encoding, Reservoir
+from rydjax.reservoirs.encodings import GlobalDetuning, LocalDetuning, Spacing
 from rydjax.solvers import Solver, Trajectories
 from rydjax.solvers._evolve import check_times
 from rydjax.solvers._interface import Layout, Start
 
 
-class Evolution(eqx.Module):
+class Evolution(Module):
     """What every sample of a batch shares."""
 
     solver: Solver
@@ -114,8 +115,8 @@ def prepare(
     _checks.instance(reservoir, Reservoir, "reservoir")
     solver, atoms = reservoir.solver, reservoir.system.n_atoms
     times, inputs = check_times(reservoir.times), checked_inputs(reservoir, inputs)
-    stack = _as_stack(positions, reservoir.system)
-    shape = len(stack), len(inputs)
+    stack = None if positions is None else _as_stack(positions, reservoir.system)
+    shape = 1 if stack is None else len(stack), len(inputs)
     rows = shape[1:] if positions is None else shape
     copies = solver.copies
     states = _initial_states(state, atoms, rows[:-1], copies)
@@ -131,7 +132,7 @@ def prepare(
     results = len(inputs) * times.size * measurement.output_bytes(reservoir.observables)
     results += carried * layout.unpacked_bytes()
     measuring = measurement.working_bytes(reservoir.observables, layout.mixed)
-    layout.require_room(times.size, measuring + 3 * copies * len(stack) * results)  # joining copies
+    layout.require_room(times.size, measuring + 3 * copies * shape[0] * results)  # joining copies
 
     evolution = Evolution(solver, layout, measurement, times, reservoir.observables, sites)
     samples = Sample(systems, None, keys, injected)
@@ -154,7 +155,7 @@ def evolution_for(
     reservoir: Reservoir, example: Array, state: Array | None, measurement: Measurement
 ) -> Evolution:
     """The shared part of `prepare`, for inputs that are not known yet."""
-    system = encode_one(reservoir, reservoir.system, example)[0].checked()
+    system = encode_one(reservoir.encoding, reservoir.system, example)[0].checked()
     layout = reservoir.solver.layout(system, state is not None and state.ndim == 2)
     times = system.lasting(check_times(reservoir.times))
     layout.require_room(times.size, measurement.working_bytes(reservoir.observables, layout.mixed))
@@ -162,14 +163,19 @@ def evolution_for(
 
 
 def encode_one(
-    reservoir: Reservoir, base: RydbergArray, x: Array
+    encoding: Encoding, base: RydbergArray, x: Array
 ) -> tuple[RydbergArray, Array | None]:
     """The system for one sample, and its shift of detuning if nothing else was encoded."""
-    system = reservoir.encoding(base, x)
+    system = _applied(encoding, base, x)
+    return system, _detuning_shift(base, system)
+
+
+def _applied(encoding: Encoding, base: RydbergArray, x: Array) -> RydbergArray:
+    system = encoding(base, x)
     _checks.instance(system, RydbergArray, "encoding(system, x)")
     if system.n_atoms != base.n_atoms:
         raise ValueError(f"`encoding` must keep the {base.n_atoms} atoms, got {system.n_atoms}.")
-    return system, _detuning_shift(base, system)
+    return system
 
 
 def _unravel(evolution: Evolution, samples: Sample, keys: Array) -> Sample:
@@ -205,22 +211,35 @@ def flatten_rows(tree: PyTree) -> PyTree:
 
 
 def _encode(
-    reservoir: Reservoir, stack: Array, inputs: Array, mixed: bool
+    reservoir: Reservoir, stack: Array | None, inputs: Array, mixed: bool
 ) -> tuple[RydbergArray, RydbergArray, Array | None, Layout]:
     """Each realisation's system, its encoded systems, the shifts of detuning if nothing else was
     encoded, and the layout."""
+    encoding, system, solver = reservoir.encoding, reservoir.system, reservoir.solver
+    if type(encoding) in (LocalDetuning, GlobalDetuning, Spacing):  # pure, and they keep the jumps
+        return *_encode_compiled(encoding, system, stack, inputs), solver.layout(system, mixed)
+
     layouts = []  # read while tracing, before vmap makes every leaf a batch
 
-    def encode(base: RydbergArray, x: Array) -> tuple[RydbergArray, Array | None]:
-        system, shift = encode_one(reservoir, base, x)
-        layouts.append(reservoir.solver.layout(system, mixed))
-        return system, shift
+    def noting_layout(base: RydbergArray, x: Array) -> RydbergArray:
+        encoded = _applied(encoding, base, x)
+        layouts.append(solver.layout(encoded, mixed))
+        return encoded
 
+    return *_encode_all(noting_layout, system, stack, inputs), layouts[0]
+
+
+def _encode_all(
+    encoding: Encoding, system: RydbergArray, stack: Array | None, inputs: Array
+) -> tuple[RydbergArray, RydbergArray, Array | None]:
     def realise(positions: Array) -> tuple[RydbergArray, RydbergArray, Array | None]:
-        base = reservoir.system.replace(positions=positions)
-        return base, *jax.vmap(lambda x: encode(base, x))(inputs)
+        base = system.replace(positions=positions)
+        return base, *jax.vmap(lambda x: encode_one(encoding, base, x))(inputs)
 
-    return *jax.vmap(realise)(stack), layouts[0]
+    return jax.vmap(realise)(system.positions[None] if stack is None else stack)
+
+
+_encode_compiled = eqx.filter_jit(_encode_all)
 
 
 def _detuning_shift(base: RydbergArray, system: RydbergArray) -> Array | None:
@@ -238,9 +257,7 @@ def _detuning_shift(base: RydbergArray, system: RydbergArray) -> Array | None:
     return after - before if eqx.is_array(before) and eqx.is_array(after) else None
 
 
-def _as_stack(positions: Numeric | None, system: RydbergArray) -> Array:
-    if positions is None:
-        return system.positions[None]
+def _as_stack(positions: Numeric, system: RydbergArray) -> Array:
     stack = _checks.as_array(positions, "positions")
     if stack.ndim != 3 or stack.shape[1] != system.n_atoms or not stack.size:
         raise ValueError(

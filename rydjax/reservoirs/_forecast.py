@@ -101,7 +101,7 @@ class _Loop(eqx.Module):
 
     def encoded(self, window: Array) -> tuple[Any, Array | None]:
         x = checked_inputs(self.reservoir, _as_input(window, self.carried)[None])[0]
-        return encode_one(self.reservoir, self.reservoir.system, x)
+        return encode_one(self.reservoir.encoding, self.reservoir.system, x)
 
     def step(self, carry: _Carry, key: Array | None) -> tuple[_Carry, tuple[Array, Array]]:
         evolution, (system, shift) = self.evolution, self.encoded(carry.window)

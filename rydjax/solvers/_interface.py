@@ -11,6 +11,7 @@ from jaxtyping import Array, Complex, Float, Int, PyTree
 
 from rydjax import _checks
 from rydjax._memory import require_memory
+from rydjax._module import Module
 from rydjax.physics.pauli import Entries
 from rydjax.physics.rydberg import RydbergArray
 
@@ -36,7 +37,7 @@ class Start(NamedTuple):
     """The same state, if it has low rank and the solver can profit from knowing that."""
 
 
-class Layout(eqx.Module):
+class Layout(Module):
     """How a solver holds a state. Outside the solver, a packed state is opaque."""
 
     atoms: int = eqx.field(static=True)
@@ -85,7 +86,7 @@ class Layout(eqx.Module):
         )
 
 
-class Solver(eqx.Module):
+class Solver(Module):
     """A method of evolving a `RydbergArray` to a tolerance.
 
     Failures travel as integer statuses, so that they can cross `jit`: 0 is success, and status k

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rydjax._checks import Numeric
+from rydjax._checks import Numeric, as_array
 from rydjax.learning._capacity import Capacity
 from rydjax.physics.lattices import as_positions
 from rydjax.physics.rydberg import RydbergArray
@@ -132,7 +132,7 @@ def _samples(values: np.ndarray, kept: int) -> np.ma.MaskedArray:
 
 
 def _along(x: Any, values: Numeric, name: str) -> np.ma.MaskedArray:
-    values = np.atleast_1d(np.asarray(values, float))
+    values = np.atleast_1d(as_array(values, name))
     if len(values) != len(x):
         raise ValueError(
             f"`{name}` must have a leading axis of length {len(x)}, got shape {values.shape}."

@@ -62,7 +62,8 @@ def error_of(values, exact):
 
 
 def reference_values(reference, job):
-    whole = getattr(job, "call", "") == "gradient"  # a sum over all the samples
+    # A gradient sums over all the samples, and classical spins differ widely in their errors.
+    whole = getattr(job, "call", "") in ("gradient", "classical")
     few = job if whole else job.for_peer().cut(CHECKED_SAMPLES)
     return reference and once(reference[0], few, reference[1]).values
 

@@ -163,12 +163,24 @@ def test_baselines_classify_with_labels_of_any_kind():
         jax.jit(lambda x: rj.fit_classifier(x, labels).predict(x))(points)
 
 
+def test_classical_spins_take_empty_intervals_and_agree_in_a_batch():
+    system = paper_array(4).replace(rabi=PiecewiseLinear([0, 1, 3], [0, 2, 1]))
+    solver, times = rj.solvers.ClassicalSpins(), [0, 0, 1, 1, 1 + 1e-13, 3]
+    reservoir = rj.Reservoir(system, LocalDetuning(1), times, "Z1", solver=solver)
+    inputs = np.random.default_rng(0).uniform(-3, 3, (5, 4))
+    for x, found in zip(inputs, rj.single_step(reservoir, inputs), strict=True):
+        alone = rj.evolve(reservoir.encoding(system, x), [1, 3], observables="Z1", solver=solver)
+        assert_allclose(found, [1, 1, alone[0], alone[0], *alone], atol=1e-7)
+    assert rj.evolve(system, 0, observables="Z1", solver=solver) == 1
+
+
 @pytest.mark.core
-def test_classical_spins_have_gradients_and_output_times_between_their_steps():
+def test_classical_spins_have_gradients_in_their_fields_and_output_times():
     def z(rabi, time):
         options = {"observables": "Z0 Z1", "solver": rj.solvers.ClassicalSpins()}
-        return rj.evolve(rj.RydbergArray([0, 1], rabi, c6=0), [time, 5.0], **options)[0]
+        return rj.evolve(rj.RydbergArray([0, 1], rabi, c6=0), [time, 2 * time], **options).sum()
 
-    value, slopes = jax.value_and_grad(z, (0, 1))(1.3, 2.0)
-    assert_allclose(value, np.cos(2.6) ** 2, atol=1e-6)
-    assert_allclose(slopes, -np.sin(5.2) * np.array([2.0, 1.3]), atol=1e-5)
+    value, slopes = jax.vmap(jax.value_and_grad(z, (0, 1)), (0, None))(np.full(2, 1.3), 2.0)
+    assert_allclose(value, np.cos(2.6) ** 2 + np.cos(5.2) ** 2, atol=1e-6)
+    for slope, other in zip(slopes, [2.0, 1.3], strict=True):
+        assert_allclose(slope, -(np.sin(5.2) + 2 * np.sin(10.4)) * other, atol=1e-5)

@@ -11,17 +11,16 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, Int, PyTree
 
 from rydjax._linearise import call_with_adjoint
 from rydjax.physics._tensors import take
 from rydjax.physics.rydberg import RydbergArray, sum_over_excited
 from rydjax.solvers import _control
+from rydjax.solvers._columns import side_by_side
 from rydjax.solvers._interface import Reader
 from rydjax.solvers._layouts import RealLayout
 
@@ -104,30 +103,6 @@ def highest_order(argument: Array, error: float) -> Array:
     return argument + (1.06 * digits) ** (2 / 3) * argument ** (1 / 3) + 0.1 * digits
 
 
-def _side_by_side(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """Make `vmap` add its samples to the last axis, where XLA vectorises best, of every leaf."""
-    joined = custom_vmap(function)
-
-    @joined.def_vmap
-    def _(size: int, batched: list, *arguments: PyTree) -> tuple[PyTree, PyTree]:
-        def join(leaf: Array, is_batched: bool) -> Array:
-            leaf = leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
-            return jnp.moveaxis(leaf, 0, -2).reshape(*leaf.shape[1:-1], -1)
-
-        def separate(leaf: Array) -> Array:
-            return jnp.moveaxis(leaf.reshape(*leaf.shape[:-1], size, -1), -2, 0)
-
-        # Fused with the transpositions, the work around them would not be vectorised.
-        apart = partial(jax.tree.map, lax.optimization_barrier)
-        result = apart(function(*apart(jax.tree.map(join, apart(list(arguments)), batched))))
-        return apart(jax.tree.map(separate, result)), jax.tree.map(lambda _: True, result)
-
-    # JAX cannot batch the derivative of a custom `vmap`, so derivatives take the plain function.
-    differentiable = jax.custom_jvp(joined)
-    differentiable.defjvp(partial(jax.jvp, function))
-    return differentiable
-
-
 def _fold(series: _Series) -> _Series:
     (size, columns), (kets, diagonal, *by_column) = series.kets.shape, series
     if len(series.flips) > 1 or columns > 4 or size < _FOLD**2:
@@ -198,7 +173,7 @@ def _clenshaw(
     return total, (divisor + bessel / 2).astype(even.dtype)[None], visited
 
 
-@_side_by_side
+@side_by_side
 def _sum(series: _Series) -> Array:
     shape, series = series.kets.shape, _fold(series)
     total, divisor, _ = _clenshaw(series, series.kets, -_times_i(series.kets), lambda *_: (), ())
@@ -210,7 +185,7 @@ def _pull_back(varied: _Series, fixed: _Series, output: Array, cotangent: Array)
     return _Series._make(None if x is None else y for x, y in zip(varied, pulled, strict=True))
 
 
-@_side_by_side
+@side_by_side
 def _cotangents(given: _Series, cotangent: Array) -> _Series:
     """The change of the sum is Σ (1 − δₖ₀/2) bₖ₊₁ · d(2h) · Tₖ ψ, with b summed on the cotangent.
 

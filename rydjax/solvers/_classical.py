@@ -1,7 +1,7 @@
 """The classical limit of an array: each atom feels only the mean field of the others."""
 
 from functools import reduce
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from rydjax import _checks
 from rydjax.physics import pauli
 from rydjax.physics.rydberg import RydbergArray
-from rydjax.solvers import _generators, _timeline
+from rydjax.solvers import _generators
 from rydjax.solvers._interface import LOCAL_SHARE, Layout, Reader, Solver, Start, as_tolerance
 
 _PAULIS = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, -1j, 1j, 0], [1, 0, 0, -1]])
@@ -53,7 +53,7 @@ class _BlochVectors(Layout):
         return pauli.ProductEntries(entries, packed)
 
     def state_bytes(self) -> int:
-        return 2**self.atoms  # measuring weighs more than the vectors do
+        return 512 * self.atoms + 2**self.atoms  # a step's stages, and what measuring takes
 
     def working_bytes(self, times: int) -> int:
         return 128 * 2**self.atoms
@@ -97,55 +97,18 @@ class ClassicalSpins(Solver):
         read: Reader,
         plan: None = None,
     ) -> tuple[Array, PyTree, Int[Array, ""]]:
-        import diffrax  # slow to import
+        from rydjax.solvers._mean_field import integrate  # slow to import
 
-        from rydjax.solvers._unrolled import UnrolledDopri8
-
-        couplings, local = system.interactions(), LOCAL_SHARE * self.tolerance
-        in_lab_frame = system.at(0.0).replace(phase=np.pi / 2)
-        noise = (_PAULIS.conj()[1:] @ _generators.dissipator(in_lab_frame) @ _PAULIS.T).real / 2
-        noise = jnp.broadcast_to(noise, (layout.atoms, 3, 4)).transpose(1, 2, 0)
-
-        def fields(time: Any) -> list[Array]:
-            rabi, detuning, phase = system.at(time).fields
-            return [rabi * jnp.cos(phase), rabi * jnp.sin(phase), detuning]
-
-        held = fields(0.0)
-
-        def velocity(time: Any, spins: tuple[Array, ...], _: None) -> tuple[Array, ...]:
-            (x, y, z), (along_x, along_y, detuning) = (
-                spins,
-                held if system.is_constant else fields(time),
-            )
-            along_z = -detuning - (1 - z) / 2 @ couplings
-            turned = along_y * z - along_z * y, along_z * x - along_x * z, along_x * y - along_y * x
-            if not system.jumps:
-                return turned
-            return tuple(
-                turn + row[0] + row[1] * x + row[2] * y + row[3] * z
-                for turn, row in zip(turned, noise, strict=True)
-            )
-
-        controller: Any = diffrax.PIDController(local, local)
-        if (stops := _timeline.stops(system, times[-1])) is not None:
-            controller = diffrax.ClipStepSizeController(controller, jump_ts=stops)
-        with jax.numpy_rank_promotion("allow"):
-            solution = diffrax.diffeqsolve(
-                diffrax.ODETerm(velocity),
-                UnrolledDopri8(),
-                0.0,
-                times[-1],
-                None,
-                tuple(start.packed.T),
-                saveat=diffrax.SaveAt(ts=times),
-                stepsize_controller=controller,
-                max_steps=self.max_steps,
-                throw=False,
-            )
-        components: Any = solution.ys
-        spins = jnp.stack(components, axis=-1)
+        noise = None
+        if system.jumps:
+            dissipator = _generators.dissipator(system.at(0.0).replace(phase=np.pi / 2))
+            with jax.numpy_rank_promotion("allow"):
+                noise = (_PAULIS.conj()[1:] @ dissipator @ _PAULIS.T).real / 2  # in the lab frame
+            noise = jnp.broadcast_to(noise, (layout.atoms, 3, 4)).transpose(1, 2, 0)
+        limits = LOCAL_SHARE * self.tolerance, self.max_steps
+        spins, failed = integrate(system, noise, start.packed, times, *limits)
         readings = jax.lax.map(lambda row: read(*row), (spins, jnp.arange(len(times))))
-        return spins[-1], readings, jnp.asarray(solution.result != diffrax.RESULTS.successful, int)
+        return spins[-1], readings, failed.astype(int)
 
 
 def _matrices(spins: Float[Array, "atoms 3"]) -> Array:

@@ -22,6 +22,8 @@ class Task(NamedTuple):
     count: int = 1
     kind: str = ""
     units: int = 1
+    precision: str = "double"
+    """Of the arithmetic that sets the floor."""
 
     def cut(self, _):
         return self

@@ -161,7 +161,7 @@ ROWS = [
     analysis("expect, ket of 11, 1e5 Z shots", Task(11, 10**5, "Z"), analyses.expect, numpy(analyses.numpy_shots), EXACT),
     analysis("expect, ket of 9, 1e4 random shots", Task(9, 10**4, "random"), analyses.expect, Peer("PennyLane", analyses.pennylane), EXACT),
     analysis("expect, 10 atoms, 2e5 derandomized shots", Task(10, 200_000, "derandomized"), analyses.expect, numpy(analyses.numpy_shadow), EXACT),
-    analysis("ipc, 200 features, 1000 steps", Task(200, 1000), analyses.capacity, numpy(analyses.numpy_capacity), counts=analyses.capacity_counts),
+    analysis("ipc, 200 features, 1000 steps", Task(200, 1000, precision="single"), analyses.capacity, numpy(analyses.numpy_capacity), counts=analyses.capacity_counts),
     analysis("fit_ridge, 5000 × 300", Task(300, 5000), analyses.ridge, Peer("scikit-learn", analyses.sklearn_ridge)),
     analysis("level_spacing_ratio, 11 atoms", closed(11, call="levels"), *DIAGNOSTIC),
     analysis("otoc, 9 atoms, 21 times", closed(9, call="otoc", times=tuple(np.geomspace(1, 100, 21))), *DIAGNOSTIC),

@@ -3,10 +3,12 @@ dynamical systems*."""
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from math import comb
 from typing import Any, Literal
 
 import equinox as eqx
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +24,7 @@ from rydjax.learning import _legendre, _significance
 _PAPER_LIMITS = {1: 200, 2: 180, 3: 100, 4: 50, 5: 20, 6: 15}
 _RANK_CUTS = {"calibrated": 1e-10, "paper": 2.1e-7}  # of the largest singular value
 _SHUFFLES, _SHUFFLE_MARGIN = 200, 1.395
+_SCREEN_MARGIN = 1e-3  # of a share; single precision errs by about 1e-6
 _BEYOND_DOUBT = 4  # times the typical threshold; such targets skip their own test
 
 
@@ -174,8 +177,9 @@ def _capacity(
         )
         edges = np.cumsum([len(t.examples) for t in targets])[:-1]
         for t, highest in zip(targets, jnp.split(shuffled.max(axis=0), edges), strict=True):
-            shares = _shares(basis, table, t.factors)[0]
-            rows.append(jnp.where(shares > _SHUFFLE_MARGIN * highest[t.family], shares, 0.0))
+            threshold = _SHUFFLE_MARGIN * highest[t.family]
+            shares = _screened(basis, table, t.factors, threshold, unbiased=False)[0]
+            rows.append(jnp.where(shares > threshold, shares, 0.0))
     else:  # each degree gets an equal part of the false-positive rate
         rows = [_calibrated(basis, rank, table, t, delays, rate / len(targets)) for t in targets]
 
@@ -204,25 +208,46 @@ def _orthonormal(features: Array, cut: float) -> tuple[Array, Array]:
     return basis + tilt - basis @ (basis.T @ tilt), real.sum()
 
 
-def _shares(basis: Array, table: Array, factors: Any) -> tuple[Array, Array]:
-    """The share of each target's variance that the basis fits, and the bias in that share."""
-    steps = len(basis)
-    ones, leverage = jnp.ones((steps, 1)), jnp.sum(basis**2, axis=1, keepdims=True)
-    weights = jnp.concatenate([leverage, ones], axis=1)
+def _shares(basis: Array, table: Array, factors: Any, needed: Any = None) -> tuple[Array, Array]:
+    """The share of each target's variance that the basis fits, and the bias in that share.
+
+    Beyond the first `needed` targets, both may be left at zero.
+    """
+    steps, dot = len(basis), partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+    leverage = jnp.sum(basis**2, axis=1, keepdims=True)
+    weights = jnp.concatenate([leverage, jnp.ones_like(leverage)], axis=1)
     extended = jnp.concatenate([basis, weights], axis=1)
 
-    def one_chunk(factors: Array) -> tuple[Array, Array]:
+    def one_chunk(factors: Array) -> Array:
         series = _legendre.series(table, factors)
-        linear, (levered, squares) = series @ extended, (series**2 @ weights).T
+        linear, (levered, squares) = dot(series, extended), dot(series**2, weights).T
         mean = linear[:, -1] / steps
         variation = squares - steps * mean**2
         bias = levered - 2 * mean * linear[:, -2] + mean**2 * leverage.sum()
-        return jnp.sum(linear[:, :-2] ** 2, axis=1) / variation, bias / variation
+        return jnp.stack([jnp.sum(linear[:, :-2] ** 2, axis=1) / variation, bias / variation], 1)
 
     size = chunk_size(len(factors), max(steps // 2, 1))
     chunks = jnp.pad(factors, ((0, -len(factors) % size), (0, 0)), mode="edge")
-    shares, biases = lax.map(one_chunk, chunks.reshape(-1, size, factors.shape[1]))
-    return shares.ravel()[: len(factors)], biases.ravel()[: len(factors)]
+    chunks = chunks.reshape(-1, size, factors.shape[1])
+    if needed is None:
+        found = lax.map(one_chunk, chunks)
+    else:
+        due, zeros = size * np.arange(len(chunks)) < eqxi.unvmap_max(needed), jnp.zeros((size, 2))
+        if_due = jax.checkpoint(lambda row: lax.cond(row[0], one_chunk, lambda _: zeros, row[1]))
+        found = lax.map(if_due, (due, chunks))
+    return tuple(found.reshape(-1, 2)[: len(factors)].T)
+
+
+def _screened(
+    basis: Array, table: Array, factors: Any, threshold: Array, unbiased: bool
+) -> tuple[Array, Array]:
+    """`_shares`, but zero where single precision shows a target to be well below its threshold."""
+    rough = (lax.stop_gradient(x).astype(np.float32) for x in (basis, table))
+    shares, biases = _shares(*rough, factors)
+    near = ~((shares - biases if unbiased else shares).astype(float) < threshold - _SCREEN_MARGIN)
+    order, places = jnp.flatnonzero(near, size=len(near)), jnp.cumsum(near) - 1
+    exact = _shares(basis, table, jnp.asarray(factors)[order], near.sum())
+    return tuple(jnp.where(near, x[places], 0.0) for x in exact)
 
 
 def _calibrated(
@@ -230,14 +255,14 @@ def _calibrated(
 ) -> Array:
     """Each target's capacity without the bias, or 0 if chance could explain it."""
     factors, longest = jnp.asarray(targets.factors), jnp.asarray(targets.longest)
-    shares, biases = _shares(basis, table, factors)
-    basis, table, excess, rate = lax.stop_gradient((basis, table, shares - biases, rate))
     # Fading memory puts capacity at short delays, so those get more of the false-positive rate.
     # The threshold there then hardly depends on how far the limits reach.
     counts = jnp.bincount(longest, length=delays)
     priority = 1 / jnp.cumsum(counts)
-    chances = rate * priority / jnp.sum(counts * priority)
+    chances = lax.stop_gradient(rate) * priority / jnp.sum(counts * priority)
     threshold = _significance.typical_threshold(rank, len(basis), chances)[longest]
+    shares, biases = _screened(basis, table, factors, threshold, unbiased=True)
+    basis, table, excess = lax.stop_gradient((basis, table, shares - biases))
     doubtful = (excess > threshold) & (excess < _BEYOND_DOUBT * threshold)
     queue = jnp.flatnonzero(doubtful, size=len(factors))
 

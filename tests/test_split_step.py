@@ -16,18 +16,18 @@ from rydjax.solvers._propagate import Steps, propagate
 
 
 @eqx.filter_jit
-def fixed_steps(system, count, thorough, guided):
+def fixed_steps(system, count, thorough, guided, brief):
     layout = rj.solvers.SplitStep().layout(system, mixed=False)
     guide = Span(rj.states.ground(system.n_atoms)[None], jnp.ones((1, 1), complex))
     start = Start(layout.pack(None), guide if guided else None)
-    steps = Steps(count[None], thorough)
+    steps = Steps(count[None], thorough, brief)
     return layout.unpack(
         propagate(layout, system, jnp.array([5.0]), start, steps, lambda *_: None)[0]
     )
 
 
-def error(system, count, thorough=False, guided=False):
-    state = fixed_steps(system, jnp.array(count), jnp.array(thorough), guided)
+def error(system, count, thorough=False, guided=False, brief=None):
+    state = fixed_steps(system, jnp.array(count), jnp.array(thorough), guided, brief)
     return pauli_error(state, reference.evolve(system, 5))
 
 
@@ -44,6 +44,37 @@ def test_every_composition_is_of_fourth_order(jump, thorough, guided):
     system = paper_array(3).replace(jumps=jump, phase=0.7)
     ratio = error(system, 16, thorough, guided) / error(system, 32, thorough, guided)
     assert np.log2(ratio) == pytest.approx(4, abs=0.3)
+
+
+@pytest.mark.parametrize("jump", [rj.noise.decay(0.5), rj.noise.paper(0.1)], ids=["plain", "light"])
+def test_brief_steps_are_of_fourth_order_and_as_good_at_their_refinement(jump):
+    system = paper_array(3).replace(jumps=jump, phase=0.7)
+    coarse, fine = (error(system, count, brief=jnp.array(True)) for count in (56, 112))
+    assert np.log2(coarse / fine) == pytest.approx(4, abs=0.1)
+    assert error(system, 56, brief=jnp.array(False)) < coarse < error(system, 16)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("rabi", [1.0, rj.waveforms.PiecewiseLinear([0, 1.3, 5], [0, 1, 0.5])])
+def test_dense_outputs_have_the_values_and_gradients_of_sparse_ones(rabi):
+    def last(detuning, times):
+        system = paper_array(2).replace(rabi=rabi, detuning=detuning)
+        return rj.evolve(system, times, observables="X0 Z1")[-1]
+
+    # The first takes brief steps, and the second is too fast for them.
+    both = jax.vmap(jax.value_and_grad(last), (0, None))
+    dense, sparse = (both(np.array([0.3, 9.0]), np.linspace(0, 5, n)) for n in (60, 2))
+    np.testing.assert_allclose(dense[0], sparse[0], atol=1e-5)
+    np.testing.assert_allclose(dense[1], sparse[1], atol=5e-5)
+
+
+def test_the_rounding_of_many_output_times_is_refused():
+    solver, times = rj.solvers.SplitStep(precision="single"), np.linspace(0, 10, 3000)
+    reservoir = rj.Reservoir(paper_array(2), rj.encodings.LocalDetuning(1), times, solver=solver)
+    with pytest.raises(ValueError, match="Rounding in float32"):
+        rj.evolve(reservoir.system, times, solver=solver)
+    with pytest.raises(ValueError, match="Rounding in float32"):
+        rj.single_step(reservoir, [0.1])
 
 
 def test_the_guide_cancels_most_of_a_weakly_open_systems_error():

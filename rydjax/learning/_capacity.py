@@ -242,12 +242,12 @@ def _screened(
     basis: Array, table: Array, factors: Any, threshold: Array, unbiased: bool
 ) -> tuple[Array, Array]:
     """`_shares`, but zero where single precision shows a target to be well below its threshold."""
-    rough = (lax.stop_gradient(x).astype(np.float32) for x in (basis, table))
-    shares, biases = _shares(*rough, factors)
+    rough = [lax.stop_gradient(x).astype(np.float32) for x in (basis, table)]
+    shares, biases = _shares(rough[0], rough[1], factors)
     near = ~((shares - biases if unbiased else shares).astype(float) < threshold - _SCREEN_MARGIN)
     order, places = jnp.flatnonzero(near, size=len(near)), jnp.cumsum(near) - 1
-    exact = _shares(basis, table, jnp.asarray(factors)[order], near.sum())
-    return tuple(jnp.where(near, x[places], 0.0) for x in exact)
+    shares, biases = _shares(basis, table, jnp.asarray(factors)[order], near.sum())
+    return jnp.where(near, shares[places], 0.0), jnp.where(near, biases[places], 0.0)
 
 
 def _calibrated(

@@ -7,12 +7,13 @@ for fourth order; the freedom left over was spent on minimising the error of six
 arrays near 1e-5.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
 
 class Composition(NamedTuple):
@@ -20,6 +21,8 @@ class Composition(NamedTuple):
     """The weight of the phase before each map, and after the last."""
     maps: np.ndarray
     is_remainder: np.ndarray
+    idle: Int[Array, ""] | None = None
+    """How many maps on each side of the middle have no weight, nor have their outer phases."""
 
 
 def _mirrored(pattern: str, phases: list[float], maps: list[float]) -> Composition:
@@ -57,6 +60,13 @@ THOROUGH = _mirrored(
 )
 """Of fourth order for any remainder. It has as many stages as LIGHT, so one program runs both."""
 
+BRIEF = _mirrored(
+    "BBRB",
+    [0.0777, -0.02232531895121264, 0.1559501843563997, 0.11110401276510537],
+    [0.47600898213339327, -0.26468411672820613, 0.5, 0.28867513459481287],
+)
+"""Like LIGHT, for output times that force short steps. Its error terms are 67 times as large."""
+
 GUIDED_LIGHT = _mirrored(
     "BRBBBRBB",
     [0.03863974763827323, 0.04836501025385605, 0.09800123409514254, -0.03018457154546753,
@@ -76,11 +86,32 @@ GUIDED_THOROUGH = _mirrored(
 # fmt: on
 
 
-def choose(has_remainder: bool, guided: bool, thorough: Bool[Array, ""]) -> Composition:
-    if not has_remainder:
-        return without_remainder(LIGHT)
-    pair = (GUIDED_THOROUGH, GUIDED_LIGHT) if guided else (THOROUGH, LIGHT)
-    return jax.tree.map(lambda strong, weak: jnp.where(thorough, strong, weak), *pair)
+def choose(
+    has_remainder: bool,
+    guided: bool,
+    thorough: Bool[Array, ""],
+    brief: Bool[Array, ""] | None = None,
+) -> Composition:
+    def either(condition: Array, *pair: Composition) -> Composition:
+        return jax.tree.map(partial(jnp.where, condition), *pair)
+
+    if has_remainder:
+        usual = either(thorough, *(GUIDED_THOROUGH, GUIDED_LIGHT) if guided else (THOROUGH, LIGHT))
+    else:
+        usual = without_remainder(LIGHT)
+    if brief is None:
+        return usual
+    short = BRIEF if has_remainder else without_remainder(BRIEF)
+    return either(brief, _padded(short, len(usual.maps)), usual._replace(idle=jnp.array(0)))
+
+
+def _padded(composition: Composition, stages: int) -> Composition:
+    """The same step with idle stages around its middle, so that one program runs both lengths."""
+    phases, maps, is_remainder, _ = composition
+    half, idle = len(maps) // 2, (stages - len(maps)) // 2
+    phases = np.insert(phases, np.repeat([half, half + 1], idle), 0)
+    maps, is_remainder = (np.insert(x, [half] * 2 * idle, 0) for x in (maps, is_remainder))
+    return Composition(phases, maps, is_remainder, jnp.array(idle))
 
 
 def for_guide(has_remainder: bool) -> Composition:

@@ -17,6 +17,7 @@ from rydjax.solvers._survey import survey
 _AIM = 0.5  # of the tolerance; the rest covers the estimate's own error
 _LEAST_RATIO = 1.25  # between the step counts of two runs that are compared
 _TRUSTED_RATIO = 1.5  # beyond it, the error is not assumed to keep falling at fourth order
+_BRIEF_REFINEMENT = 3.5  # makes up for 150 times the error
 _ROUNDING_PER_STEP = 2.0  # the most measured, in units of the precision's epsilon
 
 _ROUNDING, _ROUGH, _FAST_DRIVE, FAST_NOISE = 1, 2, 3, 4  # each close pair follows
@@ -106,9 +107,22 @@ def search(
 
 def status_of(steps: Array, culprit: Array, dtype: np.dtype, limits: Limits) -> Int[Array, ""]:
     """Whether this many steps can be taken. `culprit` is from `fastest_process`."""
-    reachable = _AIM * limits.tolerance / (_ROUNDING_PER_STEP * float(jnp.finfo(dtype).eps))
     hopeless = ~(steps <= limits.max_steps) | (culprit == _ROUGH)
-    return jnp.select([hopeless, steps > reachable], [culprit, _ROUNDING], 0)
+    return jnp.select([hopeless, steps > _reachable(dtype, limits)], [culprit, _ROUNDING], 0)
+
+
+def final_status(
+    found: Search, system: RydbergArray, times: Array, counts: Array, limits: Limits
+) -> Int[Array, ""]:
+    """The status of a run with `counts`. Each output time ends a step, which adds its rounding."""
+    steps = jnp.sum(counts, where=_timeline.intervals(system, times).lengths > 0)
+    rounded = (found.status == 0) & (steps > _reachable(found.states.dtype, limits))
+    return jnp.where(rounded, _ROUNDING, found.status)
+
+
+def _reachable(dtype: np.dtype, limits: Limits) -> float:
+    """The most steps whose rounding stays within the aim."""
+    return _AIM * limits.tolerance / (_ROUNDING_PER_STEP * float(jnp.finfo(dtype).eps))
 
 
 def fastest_process(system: RydbergArray, times: Array) -> Int[Array, ""]:
@@ -119,7 +133,28 @@ def fastest_process(system: RydbergArray, times: Array) -> Int[Array, ""]:
 def fewest_counts(
     found: Search, system: RydbergArray, times: Float[Array, " times"], aim: Array | float
 ) -> Int[Array, " intervals"]:
-    """Counts for all the output times whose error is `aim`, interpolated between the two runs."""
+    """Counts for all the output times whose error is `aim`."""
+    return _rounded_up(_demand(found, system, times, aim))
+
+
+def fewest_steps(
+    found: Search, system: RydbergArray, times: Array, aim: float, thorough: Array, guided: bool
+) -> Steps:
+    """`fewest_counts`, or more of the brief steps where output times force many anyway."""
+    demand = _demand(found, system, times, aim)
+    usual, finer = _rounded_up(demand), _rounded_up(_BRIEF_REFINEMENT * demand)
+    if guided:
+        return Steps(usual, thorough)
+    brief = ~thorough & (finer.sum() < 1.5 * usual.sum())
+    return Steps(jnp.where(brief, finer, usual), thorough, brief)
+
+
+def _rounded_up(demand: Array) -> Array:
+    return jnp.ceil(demand - 1e-9).clip(1).astype(int)
+
+
+def _demand(found: Search, system: RydbergArray, times: Array, aim: Array | float) -> Array:
+    """Each interval's share of the steps, interpolated between the two runs."""
     scale = jnp.minimum((found.gap / aim) ** 0.25, 1.0)
     counts = jnp.maximum(jnp.ceil(scale * found.counts.astype(float)), found.coarser.astype(float))
     chosen = checkpoints(len(times))
@@ -127,8 +162,7 @@ def fewest_counts(
     covering = jnp.searchsorted(chosen, every.outputs, method="compare_all") + every.pieces
     lengths = searched.lengths[covering]
     shares = every.lengths / jnp.where(lengths > 0, lengths, 1.0)
-    counts = jnp.ceil(counts[covering] * shares - 1e-9).clip(1).astype(int)
-    return jnp.where(found.status == 0, counts, 1)
+    return jnp.where(found.status == 0, counts[covering] * shares, 0.0)
 
 
 def needs_thorough(
@@ -177,7 +211,8 @@ def failures(atoms: int, dtype: np.dtype, limits: Limits) -> list[str]:
     other = "shorten the evolution, or raise SplitStep's `max_steps` or `tolerance`."
     return [
         f"Rounding in {dtype} would exceed the tolerance of {limits.tolerance:g} over the steps "
-        f"that this evolution takes. {remedy} a larger `tolerance`.",
+        f"that this evolution takes, at least one for each output time. "
+        f"{remedy} a larger `tolerance`.",
         "A waveform's function must be finite and smooth between its `knots`, with at most about "
         "200 oscillations there. Give Function `knots` at its jumps and kinks, and around "
         "narrow pulses.",

@@ -65,7 +65,8 @@ def steps_by_level(
         state = jax.tree.map(lambda stack: stack[start], starts)
         found = _control.search(layout, system, times, state, thorough, limits)
         needed = _control.fewest_counts(found, system, times, aims[start] * limits.tolerance)
-        return counts.at[level].max(needed), jnp.maximum(status, found.status)
+        own = _control.final_status(found, system, times, needed, limits)
+        return counts.at[level].max(needed), jnp.maximum(status, own)
 
     none_yet = jnp.ones((LEVELS, len(times) + len(base.breaks())), int), jnp.zeros((), int)
     counts, status = lax.fori_loop(0, wanted.sum(), probe, none_yet)

@@ -32,6 +32,8 @@ class Steps(NamedTuple):
     counts: Int[Array, " intervals"]
     thorough: Bool[Array, ""]
     """Whether the remainder is strong enough to need a thorough composition."""
+    brief: Bool[Array, ""] | None = None
+    """Whether the steps are short enough for the brief one. None rules that out."""
 
 
 def propagate(
@@ -44,7 +46,7 @@ def propagate(
 ) -> tuple[Array, PyTree]:
     """Return the last state and `read` at every time."""
     guided = start.guide is not None
-    composition = _compositions.choose(layout.has_remainder, guided, steps.thorough)
+    composition = _compositions.choose(layout.has_remainder, guided, steps.thorough, steps.brief)
 
     def cover(state: Start, output: tuple[Array, ...]) -> tuple[Start, PyTree]:
         index, begin, end = output

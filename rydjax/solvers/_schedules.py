@@ -44,6 +44,8 @@ class Schedule(eqx.Module):
     count: Int[Array, ""]
     damping: Float[Array, ""]
     """No step shrinks any part of the state by more than the exponential of this."""
+    idle: Int[Array, ""] | None
+    """As in the composition."""
 
     @abstractmethod
     def step(self, index: Int[Array, ""]) -> Step:
@@ -64,7 +66,8 @@ def schedule(
     counts = jnp.where(stretch.visited, counts, 0)
     sizes = jnp.where(stretch.visited, stretch.lengths, 0.0) / counts.clip(1).astype(float)
     damping = lax.stop_gradient(_generators.fastest_decay(system) * sizes.max())
-    shared = layout, bool(system.jumps) and not layout.mixed, counts.sum(), damping
+    is_conditioned = bool(system.jumps) and not layout.mixed
+    shared = layout, is_conditioned, counts.sum(), damping, composition.idle
     if system.is_constant:
         return _Repeated(*shared, *_constant_step(layout, system, composition, sizes[0]))
     interactions = system.replace(rabi=0, detuning=0, phase=0).energies()
@@ -164,7 +167,7 @@ class _Varying(Schedule):
             exponent = size * weight * jnp.where(is_remainder, remainder, main)
             return exponent, jnp.broadcast_to(_generators.frame(now), atoms)
 
-        exponents, frames = jax.vmap(one_map)(ends[:-1], *self.composition[1:])
+        exponents, frames = jax.vmap(one_map)(ends[:-1], *self.composition[1:3])
         frames = jnp.pad(frames + _stage_turns(self.composition)[:, None], ((1, 1), (0, 0)))
         nodes = ends[:, None] - lengths[:, None] * _GAUSS_POINTS[None]
         swept = lengths[:, None] * jax.vmap(jax.vmap(rotation_rate))(nodes).mean(axis=1)

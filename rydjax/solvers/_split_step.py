@@ -81,15 +81,14 @@ class SplitStep(Solver):
         if plan is not None:
             return *propagate(layout, system, times, start, plan, read), jnp.zeros((), int)
 
-        fixed_system, fixed_times, fixed_start = lax.stop_gradient((system, times, start))
-        thorough = _control.needs_thorough(layout, fixed_system, fixed_times, self.tolerance)
-        found = _control.search(
-            layout, fixed_system, fixed_times, fixed_start, thorough, self._limits
-        )
+        setting, fixed_start = lax.stop_gradient(((system, times), start))
+        thorough = _control.needs_thorough(layout, *setting, self.tolerance)
+        found = _control.search(layout, *setting, fixed_start, thorough, self._limits)
         if len(times) > CHECKPOINTS:
-            counts = _control.fewest_counts(found, fixed_system, fixed_times, self.tolerance / 4)
-            steps = worth_keeping(Steps(counts, thorough))
-            return *propagate(layout, system, times, start, steps, read), found.status
+            aim, guided = self.tolerance / 4, start.guide is not None
+            steps = worth_keeping(_control.fewest_steps(found, *setting, aim, thorough, guided))
+            status = _control.final_status(found, *setting, steps.counts, self._limits)
+            return *propagate(layout, system, times, start, steps, read), status
         steps = worth_keeping(Steps(jnp.where(found.status == 0, found.counts, 1), thorough))
         states = _already_computed(
             system, times, start, layout=layout, steps=steps, states=found.states
@@ -147,7 +146,7 @@ class SplitStep(Solver):
 
         known = memory.counts[level, 0] > 0
         memory, status = lax.cond(known, lambda: (memory, jnp.zeros((), int)), learn)
-        return Steps(*(table[level] for table in memory)), memory, status
+        return jax.tree.map(lambda table: table[level], memory), memory, status
 
 
 @eqx.filter_jit

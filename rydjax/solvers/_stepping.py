@@ -17,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, Int, PyTree
 
 from rydjax._linearise import call_with_adjoint
-from rydjax.physics._tensors import kronecker_apply
+from rydjax.physics._tensors import kronecker_apply, take
 from rydjax.solvers._layouts import RealLayout
 from rydjax.solvers._schedules import Operators, Schedule, Step
 
@@ -45,18 +45,29 @@ def _forward(inputs: tuple[Schedule, Array]) -> Array:
 def _take_steps(schedule: Schedule, packed: Array, first: Array | int, stop: Array) -> Array:
     def take_step(index: Array, packed: Array) -> Array:
         (tables, factors), _, stages = schedule.step(index)
+        (phases, maps), count = _without_idle(stages, schedule.idle)
 
-        def take_stage(packed: Array, stage: tuple[Array, Array]) -> tuple[Array, None]:
-            phase, one_atom = stage
-            packed = schedule.layout.rotate(packed, tables[phase])
-            return kronecker_apply(packed, [factor[one_atom] for factor in factors]), None
+        def take_stage(stage: Array, packed: Array) -> Array:
+            packed = schedule.layout.rotate(packed, tables[take(phases, stage)])
+            return kronecker_apply(packed, [factor[take(maps, stage)] for factor in factors])
 
-        advanced = lax.scan(take_stage, packed, stages)[0]
+        advanced = lax.fori_loop(0, count, take_stage, packed)
         if schedule.is_conditioned:
             advanced /= schedule.layout.norm(advanced).astype(advanced.dtype)
         return jnp.where(_is_due(schedule, index), advanced, packed)
 
     return lax.fori_loop(first, stop, take_step, packed)
+
+
+def _without_idle(stages: tuple[Array, Array], idle: Array | None) -> tuple[tuple, Array | int]:
+    """The stages that do something, moved to the front, and how many they are."""
+    (phases, maps), place = stages, np.arange(len(stages[0]))
+    if idle is None:
+        return stages, len(place)
+    idle, middle = -eqxi.unvmap_max(-idle), len(place) // 2
+    kept = jnp.where(place < middle - idle, place, place + 2 * idle).clip(max=place[-1])
+    phases = phases[jnp.where(place == middle - idle, middle, kept)]
+    return (phases, maps[kept]), len(place) - 2 * idle
 
 
 def _is_due(schedule: Schedule, index: Array) -> Array:

@@ -10,7 +10,7 @@ from reference import paper_array, pauli_error
 from rydjax.encodings import LocalDetuning
 
 import rydjax as rj
-from rydjax import _chunks, _memory
+from rydjax import _memory, _progress
 from rydjax.reservoirs._batch import prepare
 
 RESERVOIR = rj.Reservoir(paper_array(3), LocalDetuning(0.1), times=10.0)
@@ -160,7 +160,7 @@ def test_only_long_eager_work_shows_progress(run, monkeypatch, capsys):
     capsys.readouterr()
     run(RESERVOIR, SERIES[:4])
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(_chunks, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
     jax.make_jaxpr(lambda: run(RESERVOIR, SERIES[:4]))()
     assert capsys.readouterr().err == ""
     run(RESERVOIR, SERIES[:4])
@@ -223,6 +223,6 @@ def test_a_closed_pipe_neither_ends_nor_blocks_the_work(monkeypatch):
                 raise BrokenPipeError
 
     expected = rj.single_step(RESERVOIR, SERIES[:4])
-    monkeypatch.setattr(_chunks, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
     monkeypatch.setattr("sys.stderr", ClosedPipe())
     np.testing.assert_array_equal(rj.single_step(RESERVOIR, SERIES[:4]), expected)

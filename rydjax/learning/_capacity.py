@@ -3,12 +3,10 @@ dynamical systems*."""
 
 import warnings
 from collections.abc import Mapping
-from functools import partial
 from math import comb
 from typing import Any, Literal
 
 import equinox as eqx
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,14 +15,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from rydjax import _checks
 from rydjax._checks import Numeric
-from rydjax._chunks import with_clock
-from rydjax._memory import chunk_size, require_memory
+from rydjax._memory import require_memory
+from rydjax._progress import with_clock
 from rydjax.learning import _legendre, _significance
+from rydjax.learning._shares import orthonormal, screened_shares, shares_of
 
 _PAPER_LIMITS = {1: 200, 2: 180, 3: 100, 4: 50, 5: 20, 6: 15}
 _RANK_CUTS = {"calibrated": 1e-10, "paper": 2.1e-7}  # of the largest singular value
 _SHUFFLES, _SHUFFLE_MARGIN = 200, 1.395
-_SCREEN_MARGIN = 1e-3  # of a share; single precision errs by about 1e-6
 _BEYOND_DOUBT = 4  # times the typical threshold; such targets skip their own test
 
 
@@ -162,7 +160,7 @@ def _capacity(
     limits: tuple[tuple[int, int], ...],
     protocol: str,
 ) -> Capacity:
-    basis, rank = _orthonormal(features[washout:], _RANK_CUTS[protocol])
+    basis, rank = orthonormal(features[washout:], _RANK_CUTS[protocol])
     delays, orders = max(last for _, last in limits) + 1, limits[-1][0] + 1
 
     def table_of(inputs: Array) -> Array:
@@ -171,14 +169,15 @@ def _capacity(
     table, rows = table_of(inputs), []
     if protocol == "paper":
         examples = jnp.concatenate([_padded(t.examples, orders - 1) for t in targets])
+        keys = jax.random.split(jax.random.key(0), _SHUFFLES)
         shuffled = lax.map(
-            lambda key: _shares(basis, table_of(jax.random.permutation(key, inputs)), examples)[0],
-            jax.random.split(jax.random.key(0), _SHUFFLES),
+            lambda k: shares_of(basis, table_of(jax.random.permutation(k, inputs)), examples)[0],
+            keys,
         )
         edges = np.cumsum([len(t.examples) for t in targets])[:-1]
         for t, highest in zip(targets, jnp.split(shuffled.max(axis=0), edges), strict=True):
             threshold = _SHUFFLE_MARGIN * highest[t.family]
-            shares = _screened(basis, table, t.factors, threshold, unbiased=False)[0]
+            shares = screened_shares(basis, table, t.factors, threshold, unbiased=False)[0]
             rows.append(jnp.where(shares > threshold, shares, 0.0))
     else:  # each degree gets an equal part of the false-positive rate
         rows = [_calibrated(basis, rank, table, t, delays, rate / len(targets)) for t in targets]
@@ -195,61 +194,6 @@ def _padded(factors: Any, width: int) -> Array:
     return jnp.pad(factors, ((0, 0), (0, width - factors.shape[1])))  # row 0 is the constant 1
 
 
-def _orthonormal(features: Array, cut: float) -> tuple[Array, Array]:
-    """An orthonormal basis of the centred features, padded with zeros, and its rank."""
-    centred = features - features.mean(0, keepdims=True)
-    left, singular, right = jnp.linalg.svd(lax.stop_gradient(centred), full_matrices=False)
-    real = singular > jnp.maximum(cut * singular[0], 1e-14 * jnp.linalg.norm(features))
-    basis = jnp.where(real[None], left, 0.0)
-    # Zero, but with the span's derivative; the SVD's own fails at equal singular values.
-    tilt = (centred - lax.stop_gradient(centred)) @ (
-        right.T * jnp.where(real, 1 / singular, 0.0)[None]
-    )
-    return basis + tilt - basis @ (basis.T @ tilt), real.sum()
-
-
-def _shares(basis: Array, table: Array, factors: Any, needed: Any = None) -> tuple[Array, Array]:
-    """The share of each target's variance that the basis fits, and the bias in that share.
-
-    Beyond the first `needed` targets, both may be left at zero.
-    """
-    steps, dot = len(basis), partial(jnp.matmul, precision=lax.Precision.HIGHEST)
-    leverage = jnp.sum(basis**2, axis=1, keepdims=True)
-    weights = jnp.concatenate([leverage, jnp.ones_like(leverage)], axis=1)
-    extended = jnp.concatenate([basis, weights], axis=1)
-
-    def one_chunk(factors: Array) -> Array:
-        series = _legendre.series(table, factors)
-        linear, (levered, squares) = dot(series, extended), dot(series**2, weights).T
-        mean = linear[:, -1] / steps
-        variation = squares - steps * mean**2
-        bias = levered - 2 * mean * linear[:, -2] + mean**2 * leverage.sum()
-        return jnp.stack([jnp.sum(linear[:, :-2] ** 2, axis=1) / variation, bias / variation], 1)
-
-    size = chunk_size(len(factors), max(steps // 2, 1))
-    chunks = jnp.pad(factors, ((0, -len(factors) % size), (0, 0)), mode="edge")
-    chunks = chunks.reshape(-1, size, factors.shape[1])
-    if needed is None:
-        found = lax.map(one_chunk, chunks)
-    else:
-        due, zeros = size * np.arange(len(chunks)) < eqxi.unvmap_max(needed), jnp.zeros((size, 2))
-        if_due = jax.checkpoint(lambda row: lax.cond(row[0], one_chunk, lambda _: zeros, row[1]))
-        found = lax.map(if_due, (due, chunks))
-    return tuple(found.reshape(-1, 2)[: len(factors)].T)
-
-
-def _screened(
-    basis: Array, table: Array, factors: Any, threshold: Array, unbiased: bool
-) -> tuple[Array, Array]:
-    """`_shares`, but zero where single precision shows a target to be well below its threshold."""
-    rough = [lax.stop_gradient(x).astype(np.float32) for x in (basis, table)]
-    shares, biases = _shares(rough[0], rough[1], factors)
-    near = ~((shares - biases if unbiased else shares).astype(float) < threshold - _SCREEN_MARGIN)
-    order, places = jnp.flatnonzero(near, size=len(near)), jnp.cumsum(near) - 1
-    shares, biases = _shares(basis, table, jnp.asarray(factors)[order], near.sum())
-    return jnp.where(near, shares[places], 0.0), jnp.where(near, biases[places], 0.0)
-
-
 def _calibrated(
     basis: Array, rank: Array, table: Array, targets: _legendre.Targets, delays: int, rate: Array
 ) -> Array:
@@ -261,7 +205,7 @@ def _calibrated(
     priority = 1 / jnp.cumsum(counts)
     chances = lax.stop_gradient(rate) * priority / jnp.sum(counts * priority)
     threshold = _significance.typical_threshold(rank, len(basis), chances)[longest]
-    shares, biases = _screened(basis, table, factors, threshold, unbiased=True)
+    shares, biases = screened_shares(basis, table, factors, threshold, unbiased=True)
     basis, table, excess = lax.stop_gradient((basis, table, shares - biases))
     doubtful = (excess > threshold) & (excess < _BEYOND_DOUBT * threshold)
     queue = jnp.flatnonzero(doubtful, size=len(factors))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Complex, Float, PRNGKeyArray
 
 from rydjax import _checks
 from rydjax._checks import Numeric
-from rydjax._chunks import progress
+from rydjax._progress import progress
 from rydjax.physics import pauli
 from rydjax.physics.spins import random_unitary
 from rydjax.physics.states import as_matrices, as_states

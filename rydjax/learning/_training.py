@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rydjax import _checks
 from rydjax._checks import Numeric
-from rydjax._chunks import progress
+from rydjax._progress import progress
 from rydjax.learning._limits import Limits, Ranges, choose
 from rydjax.learning._ridge import Readout, fit_ridge
 from rydjax.learning.metrics import nmse
@@ -20,7 +20,7 @@ from rydjax.measurement import Gaussian, Measurement
 from rydjax.measurement._shots import Protocol
 from rydjax.physics import waveforms
 from rydjax.reservoirs._architectures import as_single_measurement, features_of, is_carried
-from rydjax.reservoirs._batch import encode_one
+from rydjax.reservoirs._encode import encode_one
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.reservoirs._single_step import single_step
 

@@ -7,8 +7,8 @@ import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray
 
 from rydjax._checks import Numeric
-from rydjax._chunks import with_clock
 from rydjax._memory import require_memory
+from rydjax._progress import with_clock
 from rydjax.measurement._interface import (
     Measurement,
     Measurements,

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from jaxtyping import Int
 
-from rydjax._chunks import progress
+from rydjax._progress import progress
 from rydjax.physics.pauli import as_codes
 
 LONGEST = 2**18

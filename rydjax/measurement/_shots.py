@@ -26,7 +26,8 @@ from rydjax.measurement._interface import (
     view_of,
 )
 from rydjax.measurement._moments import outcome_moments
-from rydjax.measurement._tally import Tally, as_record, counter
+from rydjax.measurement._records import as_record
+from rydjax.measurement._tally import Tally, counter
 from rydjax.physics import pauli
 from rydjax.physics.states import as_state, count_atoms
 

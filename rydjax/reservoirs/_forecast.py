@@ -18,7 +18,8 @@ from rydjax._memory import chunk_size
 from rydjax.measurement import Measurement
 from rydjax.physics.states import as_state
 from rydjax.reservoirs._architectures import as_single_measurement, is_carried
-from rydjax.reservoirs._batch import Evolution, Sample, checked_inputs, encode_one, evolution_for
+from rydjax.reservoirs._batch import Evolution, Sample, evolution_for
+from rydjax.reservoirs._encode import checked_inputs, encode_one
 from rydjax.reservoirs._multi_step import LONGEST_BLOCK, multi_step
 from rydjax.reservoirs._reservoir import Reservoir
 from rydjax.reservoirs._single_step import single_step

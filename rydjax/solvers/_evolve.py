@@ -9,9 +9,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rydjax import _checks
 from rydjax._checks import Numeric
-from rydjax._chunks import map_chunks, vectorise, with_clock
+from rydjax._chunks import map_chunks, vectorise
 from rydjax._estimates import average
 from rydjax._memory import chunk_size
+from rydjax._progress import with_clock
 from rydjax.physics import pauli
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 
 from rydjax import _checks
 from rydjax._checks import Numeric
-from rydjax._chunks import map_chunks, with_clock
+from rydjax._chunks import map_chunks
 from rydjax._memory import require_memory
+from rydjax._progress import with_clock
 from rydjax.physics import _spectral, pauli
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork

@@ -17,8 +17,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from rydjax import _checks, _processes
-from rydjax._chunks import progress
 from rydjax._memory import require_memory, workers_for
+from rydjax._progress import progress
 from rydjax.studies._grid import Axis, Grid, Table, as_axes, variable_names
 from rydjax.studies._program import Program
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from rydjax import _checks
 from rydjax._checks import Numeric
-from rydjax._chunks import with_clock
+from rydjax._progress import with_clock
 from rydjax.physics import _spectral, states
 from rydjax.physics.rydberg import RydbergArray
 from rydjax.physics.spins import SpinNetwork

@@ -44,7 +44,8 @@ def as_array(value: Any, name: str, dtype: type = float) -> Array:
     try:
         if not isinstance(value, jax.Array):
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
-        if value.dtype.kind in "USMm" or (dtype is float and value.dtype.kind == "c"):
+        letter = getattr(value.dtype, "kind", "U")  # a random key has none
+        if letter in "USMm" or (dtype is float and letter == "c"):
             raise TypeError(f"got dtype {value.dtype}")
         with jax.ensure_compile_time_eval():  # constants stay readable inside jit
             if isinstance(value, np.ndarray):

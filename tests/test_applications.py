@@ -171,7 +171,16 @@ def test_classical_spins_take_empty_intervals_and_agree_in_a_batch():
     for x, found in zip(inputs, rj.single_step(reservoir, inputs), strict=True):
         alone = rj.evolve(reservoir.encoding(system, x), [1, 3], observables="Z1", solver=solver)
         assert_allclose(found, [1, 1, alone[0], alone[0], *alone], atol=1e-7)
-    assert rj.evolve(system, 0, observables="Z1", solver=solver) == 1
+
+
+def test_classical_spins_spend_no_allowed_steps_on_output_times_and_move_from_time_zero():
+    def y(times):
+        solver = rj.solvers.ClassicalSpins(max_steps=100)
+        return rj.evolve(rj.RydbergArray([0]), times, observables="Y0", solver=solver)
+
+    times = np.linspace(0, 3, 200)
+    assert_allclose(y(times), -np.sin(times), atol=1e-7)
+    assert_allclose(jax.value_and_grad(y)(0.0), [0, -1], atol=1e-7)
 
 
 @pytest.mark.core

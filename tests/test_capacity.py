@@ -3,6 +3,7 @@
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -175,3 +176,16 @@ def test_a_short_run_estimates_the_capacity_of_a_long_one_without_bias():
             float(rj.ipc(features[:n], u[:n], limits=limits).total) for n in (1000, 20_000)
         )
     assert short == pytest.approx(long, abs=4)
+
+
+def test_second_derivatives_match_finite_differences():
+    rng = np.random.default_rng(0)
+    inputs = rng.uniform(-1, 1, 500)
+    mixed = np.array(rj.windows(inputs, 3)) @ rng.normal(size=(3, 3))
+    mixed = np.column_stack([mixed, mixed[:, 0]])  # one direction short of full rank
+
+    def total(gain):
+        return rj.memory_capacity(jnp.tanh(gain * mixed), inputs, 5).total
+
+    curvature = (total(1.001) - 2 * total(1.0) + total(0.999)) / 1e-6
+    assert jax.hessian(total)(1.0) == pytest.approx(float(curvature), rel=1e-4)

@@ -31,6 +31,7 @@ BAD_CALLS = {
     r"`detuning` .* 2 atoms, got shape \(3,\)": lambda: PAIR.replace(detuning=[1, 2, 3]),
     "`rabi` must be an array of real numbers": lambda: PAIR.replace(rabi=1j),
     "`rabi` must be finite": lambda: PAIR.replace(rabi=None),
+    "`phase` must be an array of real numbers": lambda: PAIR.replace(phase=KEY),
     "`c6` must be finite, got inf": lambda: PAIR.replace(c6=np.inf),
     r"got \['omega'\]": lambda: PAIR.replace(omega=1),
     "must be a Jump": lambda: PAIR.replace(jumps=[np.eye(2)]),

@@ -75,6 +75,24 @@ def test_the_rounding_of_many_output_times_is_refused():
         rj.evolve(reservoir.system, times, solver=solver)
     with pytest.raises(ValueError, match="Rounding in float32"):
         rj.single_step(reservoir, [0.1])
+    kets = rj.solvers.Trajectories(2, precision="single")
+    with pytest.raises(ValueError, match="Rounding in float32"):
+        rj.evolve(reservoir.system, times, solver=kets, key=jax.random.key(0))
+
+
+def test_brief_steps_are_not_taken_where_their_rounding_would_be_refused():
+    system = rj.RydbergArray(rj.lattices.chain(3), detuning=-0.5, jumps=rj.noise.decay(0.1))
+    times, solver = np.geomspace(0.05, 50, 160), rj.solvers.SplitStep(precision="single")
+    found = rj.evolve(system, times, solver=solver)[-1]
+    assert pauli_error(found, reference.evolve(system, 50)) < 1e-4
+
+
+def test_an_early_error_is_seen_before_strong_noise_hides_it():
+    jump = rj.Jump([[-0.12 + 0.64j, 0.45 - 0.31j], [0.2 - 0.11j, 0.67 + 0.43j]], 53)
+    system = rj.RydbergArray([0, 0.87], detuning=0.07, phase=-2.14, jumps=jump)
+    times, start = np.linspace(0, 14, 120), rj.states.product("rr")
+    for time, found in zip(times[:20], rj.evolve(system, times, start), strict=False):
+        assert pauli_error(found, reference.evolve(system, time, start)) < 1e-5
 
 
 def test_the_guide_cancels_most_of_a_weakly_open_systems_error():

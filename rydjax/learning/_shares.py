@@ -22,11 +22,12 @@ def orthonormal(features: Array, cut: float) -> tuple[Array, Array]:
     left, singular, right = jnp.linalg.svd(lax.stop_gradient(centred), full_matrices=False)
     real = singular > jnp.maximum(cut * singular[0], 1e-14 * jnp.linalg.norm(features))
     basis = jnp.where(real[None], left, 0.0)
-    # Zero, but with the span's derivative; the SVD's own fails at equal singular values.
-    tilt = (centred - lax.stop_gradient(centred)) @ (
-        right.T * jnp.where(real, 1 / singular, 0.0)[None]
-    )
-    return basis + tilt - basis @ (basis.T @ tilt), real.sum()
+    # The rest changes no value, but gives the span's derivatives. The SVD's own fail at equal
+    # singular values.
+    scales = jnp.where(real, 1 / singular, 0.0)[None]
+    basis += (centred - lax.stop_gradient(centred)) @ (right.T * scales)
+    root = jnp.linalg.cholesky(basis.T @ basis + jnp.diag((~real).astype(float)))
+    return jax.scipy.linalg.solve_triangular(root, basis.T, lower=True).T, real.sum()
 
 
 def shares_of(basis: Array, table: Array, factors: Any, needed: Any = None) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from rydjax.solvers._survey import survey
 _AIM = 0.5  # of the tolerance; the rest covers the estimate's own error
 _LEAST_RATIO = 1.25  # between the step counts of two runs that are compared
 _TRUSTED_RATIO = 1.5  # beyond it, the error is not assumed to keep falling at fourth order
+_EARLY = 3  # of the checkpoints
 _BRIEF_REFINEMENT = 3.5  # makes up for 150 times the error
 _ROUNDING_PER_STEP = 2.0  # the most measured, in units of the precision's epsilon
 
@@ -42,8 +43,15 @@ class Search(NamedTuple):
 
 
 def checkpoints(times: int) -> np.ndarray:
-    """Which output times the error is estimated at: the first, the last and some between."""
-    return np.linspace(0, times - 1, min(times, CHECKPOINTS)).round().astype(int)
+    """Which output times the error is estimated at.
+
+    Most are evenly spread. The rest come early, since strong noise soon hides an early error.
+    """
+    if times <= CHECKPOINTS:
+        return np.arange(times)
+    even = np.linspace(0, times - 1, CHECKPOINTS - _EARLY)
+    early = np.geomspace(1, even[1], _EARLY, endpoint=False)
+    return np.unique(np.append(even, early).round().astype(int))
 
 
 def search(
@@ -138,14 +146,15 @@ def fewest_counts(
 
 
 def fewest_steps(
-    found: Search, system: RydbergArray, times: Array, aim: float, thorough: Array, guided: bool
+    found: Search, system: RydbergArray, times: Array, limits: Limits, thorough: Array, guided: bool
 ) -> Steps:
-    """`fewest_counts`, or more of the brief steps where output times force many anyway."""
-    demand = _demand(found, system, times, aim)
+    """Steps for a run that nothing checks: brief ones, where output times force many anyway."""
+    demand = _demand(found, system, times, _AIM / 2 * limits.tolerance)
     usual, finer = _rounded_up(demand), _rounded_up(_BRIEF_REFINEMENT * demand)
     if guided:
         return Steps(usual, thorough)
-    brief = ~thorough & (finer.sum() < 1.5 * usual.sum())
+    most = jnp.minimum(1.5 * usual.sum(), _reachable(found.states.dtype, limits))
+    brief = ~thorough & (finer.sum() < most)
     return Steps(jnp.where(brief, finer, usual), thorough, brief)
 
 

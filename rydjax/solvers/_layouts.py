@@ -26,7 +26,7 @@ from rydjax.physics.states import or_ground
 from rydjax.solvers._circle import cos_sin
 from rydjax.solvers._interface import Layout, Span, Start
 
-CHECKPOINTS = 8
+CHECKPOINTS = 10
 """At most this many output times are used to estimate the error."""
 
 _GUIDED_FROM = {"cpu": 5, "gpu": 12}  # atoms from which a guide saves more time than it takes

@@ -52,13 +52,13 @@ def integrate(
             diffrax.ODETerm(velocity),
             _SideBySideDopri8(),
             0.0,
-            times[-1],
+            jnp.where(times[-1] > 0, times[-1], 1e-12),  # without a step, time has no derivative
             None,
             spins.T,
             args=(system.replace(jumps=()), model),  # diffrax warns of any complex array
             saveat=diffrax.SaveAt(ts=times),
             stepsize_controller=controller,
-            max_steps=max_steps,
+            max_steps=max_steps + len(times),
             throw=False,
         )
     found: Any = solution.ys

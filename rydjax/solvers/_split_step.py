@@ -85,8 +85,10 @@ class SplitStep(Solver):
         thorough = _control.needs_thorough(layout, *setting, self.tolerance)
         found = _control.search(layout, *setting, fixed_start, thorough, self._limits)
         if len(times) > CHECKPOINTS:
-            aim, guided = self.tolerance / 4, start.guide is not None
-            steps = worth_keeping(_control.fewest_steps(found, *setting, aim, thorough, guided))
+            guided = start.guide is not None
+            steps = worth_keeping(
+                _control.fewest_steps(found, *setting, self._limits, thorough, guided)
+            )
             status = _control.final_status(found, *setting, steps.counts, self._limits)
             return *propagate(layout, system, times, start, steps, read), status
         steps = worth_keeping(Steps(jnp.where(found.status == 0, found.counts, 1), thorough))

@@ -141,7 +141,8 @@ def _paths(
 
         def probe(packed: Array) -> tuple[Array, Array]:
             found = _control.search(layout, system, times, Start(packed), thorough, limits)
-            return _control.fewest_counts(found, system, times, limits.tolerance), found.status
+            counts = _control.fewest_counts(found, system, times, limits.tolerance)
+            return counts, _control.final_status(found, system, times, counts, limits)
 
         counts, status = (x.max(axis=0) for x in lax.map(probe, probes))
         candidates, culprit = _bounds(system)[1].sum() * times[-1], _control.FAST_NOISE

@@ -123,6 +123,7 @@ ROWS = [
     Row("single_step, 3 atoms", single(3, 4096), BOTH),
     Row("single_step, 5 atoms", single(5, 2048), BOTH),
     Row("single_step, 7 atoms", single(7, 256), BOTH, **FLOOR),
+    Row("single_step, 9 atoms", single(9, 48), BOTH, tuned_on="single_step, 7 atoms", **FLOOR),
     Row("single_step, 10 atoms", single(10, 64), BOTH, tuned_on="single_step, 7 atoms", **FLOOR),
     Row("single_step, 7 atoms, GlobalDetuning", single(7, 32, encoding="pulse", inputs=uniform(32, 6, 1)), BOTH),
     Row("single_step, 9 closed atoms, Spacing", closed(9, positions=chain(9), call="single_step", encoding="spacing", inputs=uniform(1024, 8, 0.5)), BOTH),

@@ -1,12 +1,10 @@
 """Run long jobs piece by piece: from the host with a progress bar, or as a scan when traced."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing
 from functools import partial
 from math import ceil, isqrt
 from operator import itemgetter
-from queue import SimpleQueue
 from typing import Any
 
 import jax
@@ -17,8 +15,8 @@ from jaxtyping import PyTree
 from rydjax import _processes
 from rydjax._checks import is_traced
 from rydjax._linearise import KEEP_MARKED
-from rydjax._memory import workers_for
 from rydjax._progress import progress
+from rydjax._workers import share_out, teams_for
 
 _KEPT_BYTES = 2**29  # of states that a gradient keeps, before it turns to recomputing them
 
@@ -73,29 +71,11 @@ def _run_locally(
     label: str,
     working_bytes: int | None,
 ) -> list[PyTree]:
-    devices = [None] if working_bytes is None else workers_for(working_bytes)
-    idle: SimpleQueue = SimpleQueue()
-    for device in devices:
-        idle.put(device)
-
-    def run(chunk: PyTree) -> PyTree:
-        device = idle.get()
-        try:
-            with jax.default_device(device) if len(set(devices)) > 1 else nullcontext():
-                return jax.device_get(function(chunk))
-        finally:
-            idle.put(device)
-
-    pieces = []
-    with progress(label, total) as bar, ThreadPoolExecutor(len(devices)) as pool:
-        # The first chunk compiles, so it runs alone.
-        for mapper, part in [
-            (map, chunks[:1]),
-            (pool.map if len(devices) > 1 else map, chunks[1:]),
-        ]:
-            for piece in mapper(run, part):
-                pieces.append(piece)
-                bar.update(min(size, total - bar.n))
+    teams, pieces = [[None]] if working_bytes is None else teams_for(working_bytes), []
+    with progress(label, total) as bar, closing(share_out(function, chunks, teams)) as results:
+        for piece in results:
+            pieces.append(piece)
+            bar.update(min(size, total - bar.n))
     return pieces
 
 

@@ -17,8 +17,9 @@ import numpy as np
 from jaxtyping import PyTree
 
 from rydjax import _checks, _processes
-from rydjax._memory import require_memory, workers_for
+from rydjax._memory import require_memory
 from rydjax._progress import progress
+from rydjax._workers import teams_for
 from rydjax.studies._grid import Axis, Grid, Table, as_axes, variable_names
 from rydjax.studies._program import Program
 
@@ -188,7 +189,7 @@ def _run(program: Program, points: np.ndarray, report: Report) -> Counter:
     compiled = program.compile(first_device)
     needed = compiled.memory_analysis().temp_size_in_bytes
     require_memory(needed, "One call of `function`", "Make it smaller, or lower `vectorise`.")
-    workers, width, lock, stop = workers_for(needed), program.width, Lock(), Event()
+    workers, width, lock, stop = teams_for(needed)[0], program.width, Lock(), Event()
     taken = len(workers) * width  # every worker starts with a chunk of its own
 
     def work(device: Any, chunk: np.ndarray) -> None:

@@ -71,7 +71,8 @@ def _run_locally(
     label: str,
     working_bytes: int | None,
 ) -> list[PyTree]:
-    teams, pieces = [[None]] if working_bytes is None else teams_for(working_bytes), []
+    teams = [[None]] if working_bytes is None else teams_for(working_bytes)
+    pieces = []
     with progress(label, total) as bar, closing(share_out(function, chunks, teams)) as results:
         for piece in results:
             pieces.append(piece)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
@@ -42,7 +43,7 @@ def share_out(
     """Each chunk's result, in order and on the host."""
     several_devices = len(set(teams[0])) > 1
 
-    def run(chunk: PyTree) -> PyTree:
+    def run(idle: SimpleQueue, chunk: PyTree) -> PyTree:
         device = idle.get()
         try:
             with jax.default_device(device) if several_devices else nullcontext():
@@ -55,7 +56,7 @@ def share_out(
         for device in team:
             idle.put(device)
         with ThreadPoolExecutor(len(team)) as pool:
-            yield from (pool.map if len(team) > 1 else map)(run, part)
+            yield from (pool.map if len(team) > 1 else map)(partial(run, idle), part)
 
 
 def _shifts(chunks: list[PyTree], teams: list[Team]) -> Iterator[tuple[Team, list[PyTree]]]:

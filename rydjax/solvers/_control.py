@@ -139,10 +139,18 @@ def fastest_process(system: RydbergArray, times: Array) -> Int[Array, ""]:
 
 
 def fewest_counts(
-    found: Search, system: RydbergArray, times: Float[Array, " times"], aim: Array | float
-) -> Int[Array, " intervals"]:
-    """Counts for all the output times whose error is `aim`."""
-    return _rounded_up(_demand(found, system, times, aim))
+    layout: RealLayout,
+    system: RydbergArray,
+    times: Float[Array, " times"],
+    start: Start,
+    thorough: Bool[Array, ""],
+    limits: Limits,
+    aim: Array | float,
+) -> tuple[Int[Array, " intervals"], Int[Array, ""]]:
+    """Search for counts for all the output times whose error is `aim`. Returns a status too."""
+    found = search(layout, system, times, start, thorough, limits)
+    counts = _rounded_up(_demand(found, system, times, aim))
+    return counts, final_status(found, system, times, counts, limits)
 
 
 def fewest_steps(

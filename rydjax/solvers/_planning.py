@@ -63,9 +63,8 @@ def steps_by_level(
         reach = jnp.asarray(_EDGES)[level] / jnp.where(times[-1] > 0, times[-1], jnp.inf)
         system = base.replace(detuning=base.detuning + reach * patterns[pattern])
         state = jax.tree.map(lambda stack: stack[start], starts)
-        found = _control.search(layout, system, times, state, thorough, limits)
-        needed = _control.fewest_counts(found, system, times, aims[start] * limits.tolerance)
-        own = _control.final_status(found, system, times, needed, limits)
+        aim = aims[start] * limits.tolerance
+        needed, own = _control.fewest_counts(layout, system, times, state, thorough, limits, aim)
         return counts.at[level].max(needed), jnp.maximum(status, own)
 
     none_yet = jnp.ones((LEVELS, len(times) + len(base.breaks())), int), jnp.zeros((), int)

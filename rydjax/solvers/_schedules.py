@@ -167,7 +167,8 @@ class _Varying(Schedule):
             exponent = size * weight * jnp.where(is_remainder, remainder, main)
             return exponent, jnp.broadcast_to(_generators.frame(now), atoms)
 
-        exponents, frames = jax.vmap(one_map)(ends[:-1], *self.composition[1:3])
+        weights, is_remainder = self.composition.maps, self.composition.is_remainder
+        exponents, frames = jax.vmap(one_map)(ends[:-1], weights, is_remainder)
         frames = jnp.pad(frames + _stage_turns(self.composition)[:, None], ((1, 1), (0, 0)))
         nodes = ends[:, None] - lengths[:, None] * _GAUSS_POINTS[None]
         swept = lengths[:, None] * jax.vmap(jax.vmap(rotation_rate))(nodes).mean(axis=1)

@@ -140,9 +140,8 @@ def _paths(
         thorough = _control.needs_thorough(layout, system, times, limits.tolerance)
 
         def probe(packed: Array) -> tuple[Array, Array]:
-            found = _control.search(layout, system, times, Start(packed), thorough, limits)
-            counts = _control.fewest_counts(found, system, times, limits.tolerance)
-            return counts, _control.final_status(found, system, times, counts, limits)
+            start, aim = Start(packed), limits.tolerance
+            return _control.fewest_counts(layout, system, times, start, thorough, limits, aim)
 
         counts, status = (x.max(axis=0) for x in lax.map(probe, probes))
         candidates, culprit = _bounds(system)[1].sum() * times[-1], _control.FAST_NOISE
